@@ -17,6 +17,7 @@ from windflower.core.settings import suggest
 _FILE_MODULE = "windflower_plugin_"
 
 _user_files: set[str] = set()
+_imported_code: dict[str, bytes] = {}
 _occasion = ""
 
 
@@ -55,6 +56,12 @@ def source_file(name: str) -> Path | None:
     return Path(source) if source.endswith(".py") else None
 
 
+def module_file(name: str, key: str) -> Path | None:
+    """The file behind a `module:Name` reference, if it has one; None for any other name."""
+    source = name.rpartition(":")[0]
+    return _file_of(_user_module(source, key)) if source and not source_file(name) else None
+
+
 @contextmanager
 def blame_plugins() -> Iterator[None]:
     """Report an exception that passed through a user's plug-in at the plug-in's own line."""
@@ -81,7 +88,7 @@ def _user_module(source: str, key: str) -> ModuleType:
     if source.endswith(".py"):
         return _run_file(Path(source), key)
     try:
-        module = importlib.import_module(source)
+        module = _import_current(source)
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         inside = "importlib" not in frame.filename
@@ -89,6 +96,22 @@ def _user_module(source: str, key: str) -> ModuleType:
         raise UserError(f"{key}: cannot import '{source}': {error}{place}") from error
     _user_files.add(str(getattr(module, "__file__", source)))
     return module
+
+
+def _import_current(source: str) -> ModuleType:
+    """A notebook, or a warm worker, outlives edits to a module."""
+    module = importlib.import_module(source)
+    if source != "__main__" and (file := _file_of(module)):
+        code = file.read_bytes()
+        if _imported_code.get(source, code) != code:
+            importlib.reload(module)
+        _imported_code[source] = code
+    return module
+
+
+def _file_of(module: ModuleType) -> Path | None:
+    file = Path(getattr(module, "__file__", None) or "")
+    return file if file.is_file() else None
 
 
 def _run_file(path: Path, key: str) -> ModuleType:

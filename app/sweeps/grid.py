@@ -14,11 +14,11 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from windflower.core.errors import UserError
-from windflower.core.plugins import start_afresh
+from windflower.core.plugins import module_file, start_afresh
 from windflower.core.settings import Settings
 from windflower.learning.data.sources import plugin_fingerprint
 from windflower.server.record.folder import fingerprint
-from windflower.server.scenario.keys import DATA_KEYS, Table, flatten, move_files, plain
+from windflower.server.scenario.keys import CODE_KEYS, DATA_KEYS, Table, flatten, move_files, plain
 from windflower.server.scenario.loading import (
     Source,
     as_layer,
@@ -169,5 +169,8 @@ def _cell(
     values = dict(flatten(scenario.model_dump(exclude_defaults=True, exclude={"seed"})))
     known = [_VERSION, move_files(values, by_content)]
     known += filter(None, (returned(values[key], key) for key in DATA_KEYS if key in values))
+    for key in CODE_KEYS:
+        if file := module_file(values.get(key, ""), key):
+            known.append(by_content(key, file).name)
     digest = hashlib.sha256(json.dumps(known, sort_keys=True).encode()).hexdigest()[:12]
     return Cell(labels, scenario, digest, inputs)

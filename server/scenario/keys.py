@@ -15,7 +15,8 @@ Table: TypeAlias = dict[str, Any]
 
 POLICY_KINDS = ("scheduler", "power", "association", "aggregation")
 DATA_KEYS = ("task.dataset", "task.test_dataset")
-_PLUGIN_KEYS = ("task.model", *DATA_KEYS, *(f"policy.{kind}.name" for kind in POLICY_KINDS))
+CODE_KEYS = ("task.model", *(f"policy.{kind}.name" for kind in POLICY_KINDS))
+_PLUGIN_KEYS = (*CODE_KEYS, *DATA_KEYS)
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -134,6 +134,25 @@ def test_a_data_plug_in_is_known_by_what_it_returns_now(sweep, run, tmp_path, jo
     assert models[0] != models[1]
 
 
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_an_edited_module_is_run_again_as_it_now_is(sweep, tmp_path, monkeypatch, jobs):
+    monkeypatch.syspath_prepend(tmp_path)
+    delivered = []
+    for chosen in [0], [0, 1, 2]:
+        (tmp_path / f"edited_{jobs}.py").write_text(f"def f(view, state): return {chosen}")
+        changes = RADIO | {"policy.scheduler": f"edited_{jobs}:f"}
+        results = sweep(set=changes, seeds=2, jobs=jobs)
+        assert sweep(set=changes, seeds=2).wall_s.equals(results.wall_s)
+        delivered.append(results.delivered)
+    assert (delivered[1] > delivered[0]).all()
+
+
+def test_small_runs_finish_in_the_stack(sweep, monkeypatch):
+    """A fault there would otherwise pass for slowness, since each run is then tried alone."""
+    monkeypatch.delattr("windflower.sweeps.batch.run_locally")
+    assert sweep(set={"rounds": 3}, seeds=8).error.isna().all()
+
+
 def test_a_file_edited_during_a_sweep_never_passes_for_the_old_one(sweep, tmp_path):
     (tmp_path / "mine.py").write_text(
         "def f(view, state):\n"
