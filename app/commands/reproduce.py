@@ -12,8 +12,7 @@ def reproduce(
         typer.Argument(
             metavar="[FIGURE]...",
             help="hamdi-2 to hamdi-11, yuan-2 to yuan-5 (default: all of those); frugal, "
-            "or a part of it: frugal-scheduler, frugal-harvest, frugal-interference or "
-            "frugal-interference-full.",
+            "or a part of it: frugal-scheduler, frugal-harvest or frugal-interference.",
         ),
     ] = None,
     quick: Annotated[

@@ -8,7 +8,9 @@ from windflower.figures.frugal.levels import closing_level, level, mean_history
 from windflower.reports.digest import History
 from windflower.reports.groups import Group
 from windflower.server.scenario.keys import Table, flatten, overlay
+from windflower.server.scenario.loading import read_source
 
+IDEAL = "Ideal FL"
 FIRST_TUNING_SEED = 1000
 
 Sweep: TypeAlias = Callable[[str, Table], list[Group]]
@@ -22,6 +24,13 @@ class Method(NamedTuple):
     rate: float
     """The learning rate at which the search starts."""
     searched: bool = True
+
+    @classmethod
+    def of_preset(cls, preset: str) -> "Method":
+        """A preset's own keys, which are what it adds to the world that it extends."""
+        keys = dict(flatten(read_source(preset)[0]))
+        del keys["extends"]
+        return cls(preset, keys, keys.pop("task.learning_rate"))
 
     def but(self, name: str, changes: Mapping[str, Any], rate: float | None = None) -> "Method":
         keys = overlay(self.keys, dict(flatten(changes)))
@@ -39,19 +48,18 @@ class Contest:
     """The first is the reference, whose level the others must reach."""
     seeds: int = 10
     tuning_seeds: int = 3
-    tuning_world: Table | None = None
-    """Where the search runs, if not in `world`."""
+    first_seed: int = 0
     most_trials: int = 7
 
     def definition(self, cases: Mapping[str, tuple[Method, float]], tuning: bool) -> Table:
-        world = self.tuning_world if tuning and self.tuning_world else self.world
         tables = {
-            name: {key: value for key, value in method.keys.items() if key not in world}
+            name: {key: value for key, value in method.keys.items() if key not in self.world}
             | {"task.learning_rate": rate}
             for name, (method, rate) in cases.items()
         }
         sweep = {"seeds": self.tuning_seeds if tuning else self.seeds, "cases": tables}
-        return {"extends": self.preset, "seed": FIRST_TUNING_SEED * tuning, **world, "sweep": sweep}
+        seed = FIRST_TUNING_SEED if tuning else self.first_seed
+        return {"extends": self.preset, "seed": seed, **self.world, "sweep": sweep}
 
 
 class Result(NamedTuple):

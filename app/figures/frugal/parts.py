@@ -3,61 +3,55 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from windflower.figures.frugal import contests, radio_levers, standings, uploads
+from windflower.figures.frugal import harvest, interference, radio_levers, standings, uploads
 from windflower.figures.frugal.contest import Contest, Sweep, hold
 from windflower.reports.groups import Group
 from windflower.reports.page import Section
 from windflower.server.scenario.keys import Table
 
-_ENERGY_AND_TIME = ("energy_j", "elapsed_s")
 _QUICK_WORLD: Table = {"task.dataset": "mnist-5k", "task.test_samples": 300}
 _QUICK_WORLDS: dict[str, Table] = {
     "usem-skewed": {"rounds": 30, "task.samples_per_device": 50},
-    "pagnn-cifar": {"rounds": 20, "task.model": "softmax", "link.model_bits": contests.CNN_BITS},
+    "pagnn-cifar": {
+        "rounds": 20,
+        "task.model": "softmax",
+        "link.model_bits": interference.CNN_BITS,
+    },
 }
 
 
-def harvest(sweep: Sweep, quick: bool) -> list[Section]:
+def _harvest(sweep: Sweep, quick: bool) -> list[Section]:
     return [
-        _section("harvest", "Against USEM", contests.HARVEST, sweep, quick, ("energy_j", "round")),
-        _section("harvest-levers", "What each lever gives", contests.HARVEST_LEVERS, sweep, quick),
-        _section(
-            "harvest-elsewhere", "Harvesting, untuned", contests.HARVEST_ELSEWHERE, sweep, quick
-        ),
+        _section("harvest", "Against USEM", harvest.CONTESTS, sweep, quick, ("energy_j", "round")),
+        _section("harvest-more", "On other seeds", harvest.MORE_SEEDS, sweep, quick),
+        _section("harvest-levers", "What each lever gives", harvest.LEVERS, sweep, quick),
+        _section("harvest-elsewhere", "Harvesting, untuned", harvest.ELSEWHERE, sweep, quick),
     ]
 
 
-def scheduler(sweep: Sweep, quick: bool) -> list[Section]:
+def _scheduler(sweep: Sweep, quick: bool) -> list[Section]:
     defined = uploads.definitions(quick)
     groups = _by_title(defined, sweep)
     charts = [uploads.chart(name, title, groups[title]) for name, (title, _) in defined.items()]
     return [Section("The online scheduler against the oracle", charts, [uploads.table(groups)])]
 
 
-def interference(sweep: Sweep, quick: bool) -> list[Section]:
-    title = "Against PAGNN + branch and bound, at the presets' learning rates"
+def _interference(sweep: Sweep, quick: bool) -> list[Section]:
+    title, costs = "Against PAGNN + branch and bound", ("energy_j", "elapsed_s")
+    elsewhere = interference.ELSEWHERE[: 1 if quick else None]  # most others train PAGNN first
     groups = _by_title(radio_levers.definitions(quick), sweep)
     return [
-        _section("interference", title, contests.INTERFERENCE, sweep, quick, _ENERGY_AND_TIME),
+        _section("interference", title, interference.CONTESTS, sweep, quick, costs),
+        _section("interference-levers", "What each lever gives", interference.LEVERS, sweep, quick),
         Section("What the radio's levers give", tables=[radio_levers.table(groups)]),
-    ]
-
-
-def interference_in_depth(sweep: Sweep, quick: bool) -> list[Section]:
-    searched, levers = contests.INTERFERENCE_SEARCHED, contests.INTERFERENCE_LEVERS
-    elsewhere = contests.INTERFERENCE_ELSEWHERE[: 1 if quick else None]  # the others train PAGNN
-    return [
-        _section("searched", "With searched rates", searched, sweep, quick, _ENERGY_AND_TIME),
-        _section("interference-levers", "What each lever gives", levers, sweep, quick),
         _section("interference-elsewhere", "Interference, untuned", elsewhere, sweep, quick),
     ]
 
 
 PARTS: dict[str, Callable[[Sweep, bool], list[Section]]] = {
-    "frugal-scheduler": scheduler,
-    "frugal-harvest": harvest,
-    "frugal-interference": interference,
-    "frugal-interference-full": interference_in_depth,
+    "frugal-scheduler": _scheduler,
+    "frugal-harvest": _harvest,
+    "frugal-interference": _interference,
 }
 
 
@@ -88,7 +82,6 @@ def _shrunk(contest: Contest) -> Contest:
         contest,
         title=f"{contest.title} (stand-in)",
         world=contest.world | smaller,
-        tuning_world=contest.tuning_world and contest.tuning_world | smaller,
         seeds=2,
         tuning_seeds=1,
         most_trials=3,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from windflower.figures.frugal.contests import RADIO_LEVERS, THEIR_RADIO
+from windflower.figures.frugal.interference import RADIO_LEVERS, THEIR_RADIO
 from windflower.reports.groups import Group
 from windflower.reports.measures import DELIVERED, Measure
 from windflower.reports.tables import Cell, Table
@@ -21,7 +21,8 @@ def definitions(quick: bool) -> dict[str, tuple[str, dict[str, Any]]]:
 
     def definition(world: dict[str, Any]) -> dict[str, Any]:
         # PAGNN's weights are trained for the paper's radio, and would be at a loss in the others.
-        methods = RADIO_LEVERS if world else [*RADIO_LEVERS, THEIR_RADIO]
+        theirs = THEIR_RADIO._replace(name="with PAGNN + branch and bound")
+        methods = RADIO_LEVERS if world else [*RADIO_LEVERS, theirs]
         cases = {method.name: method.keys | {"rounds": rounds} for method in methods}
         sweep = {"seeds": seeds, "cases": cases}
         return {"extends": "pagnn-cifar", "task.model": "none", **world, "sweep": sweep}

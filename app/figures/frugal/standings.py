@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from matplotlib.axes import Axes
 
-from windflower.figures.frugal.contest import Result
-from windflower.figures.frugal.contests import IDEAL
+from windflower.figures.frugal.contest import IDEAL, Result
 from windflower.figures.frugal.levels import (
     cost_to_stay_above,
     jackknife,

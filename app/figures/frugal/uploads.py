@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from windflower.figures.frugal.contests import BATTERY_AWARE
+from windflower.figures.frugal.harvest import BATTERY_AWARE
 from windflower.reports.drawing import Chart, Curve, draw_curves, label_axes
 from windflower.reports.groups import Group
 from windflower.reports.measures import DELIVERED

@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 import windflower
-from windflower.figures.frugal import contests, levels, standings
-from windflower.figures.frugal.contest import Contest, Method, hold, search_rates
+from windflower.figures.frugal import harvest, interference, levels, standings
+from windflower.figures.frugal.contest import IDEAL, Contest, Method, hold, search_rates
 from windflower.figures.frugal.parts import PARTS
 from windflower.figures.frugal.sweeper import Sweeper
 from windflower.reports.digest import History
@@ -16,9 +16,8 @@ from windflower.sweeps.grid import make_grid
 
 EVERY_CONTEST = [
     contest
-    for name, listed in vars(contests).items()
-    if name.startswith(("HARVEST", "INTERFERENCE"))
-    for contest in listed
+    for world in (harvest, interference)
+    for contest in [*world.CONTESTS, *world.LEVERS, *world.ELSEWHERE]
 ]
 
 
@@ -73,7 +72,7 @@ def test_methods_share_the_world_the_data_and_the_limits(contest):
         own["task"] = {"learning_rate", "samples_per_round", "evaluate_every"}
         return scenario.model_dump(include={"energy", "compute", *own}, exclude=own)
 
-    cases = {each.name: (each, 1) for each in contest.methods if each.name != contests.IDEAL}
+    cases = {each.name: (each, 1) for each in contest.methods if each.name != IDEAL}
     grid, tuning = (make_grid(contest.definition(cases, tuning)) for tuning in (False, True))
     assert all(given(cell.scenario) == given(grid.cells[0].scenario) for cell in grid.cells)
     assert len({cell.digest for cell in grid.cells}) == len(cases)
@@ -81,9 +80,9 @@ def test_methods_share_the_world_the_data_and_the_limits(contest):
 
 
 def test_frugal_harvest_beats_usem_on_the_built_in_digits(tmp_path):
-    usem, frugal = contests.HARVEST[0].methods[:2]
+    usem, frugal = harvest.CONTESTS[0].methods[:2]
     methods = [usem._replace(searched=False), frugal._replace(searched=False)]
-    contest = replace(contests.HARVEST[0], world={}, methods=methods, seeds=2)
+    contest = replace(harvest.CONTESTS[0], world={}, methods=methods, seeds=2)
     result = hold(contest, Sweeper(tmp_path, jobs=1, progress=False))
     table = standings.reaching_table("", [result])
     assert table.rows[1][table.header.index("Energy (%)")].mean < 100 / 3
