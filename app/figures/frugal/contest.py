@@ -24,6 +24,7 @@ class Method(NamedTuple):
     rate: float
     """The learning rate at which the search starts."""
     searched: bool = True
+    variant_of: str = ""
 
     @classmethod
     def of_preset(cls, preset: str) -> "Method":
@@ -34,7 +35,7 @@ class Method(NamedTuple):
 
     def but(self, name: str, changes: Mapping[str, Any], rate: float | None = None) -> "Method":
         keys = overlay(self.keys, dict(flatten(changes)))
-        return Method(name, keys, rate or self.rate, self.searched)
+        return Method(name, keys, rate or self.rate, self.searched, self.name)
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,7 @@ _LEVERS = [
     _USEM.but("+ 4 bits", {"compression.bits": 4}),
     _USEM.but("+ largest tenth", {"compression.keep": 0.1}),
     _FRUGAL,
+    _FRUGAL.but("without MIFA", {"policy.aggregation": "fedavg"}),
     _FRUGAL.but("without compression", {"compression.bits": "none", "compression.keep": 1}),
     _FRUGAL.but("without error feedback", {"compression.error_feedback": False}),
 ]
@@ -81,12 +82,7 @@ ELSEWHERE = [
         _AS_IT_IS.but("without zf-scheduled", {"network.receiver": "zf"}),
     ),
     _elsewhere("10-db", "10 dB", {"link.sinr_threshold_db": 10}),
-    _elsewhere(
-        "40-db",
-        "40 dB",
-        {"link.sinr_threshold_db": 40},
-        _AS_IT_IS.but("without MIFA", {"policy.aggregation": "fedavg"}),
-    ),
+    _elsewhere("40-db", "40 dB", {"link.sinr_threshold_db": 40}),
     _elsewhere("costly-training", "Training costs 5 J", {"compute.round_j": 5}),
     _other_model("svm", "SVM", {"task.model": "svm"}, 0.25),
     _other_model("cnn", "Small CNN", _SMALL_CNN, 0.2),

@@ -22,6 +22,7 @@ THEIR_RADIO = _AS_IT_IS.but(
     },
 )
 _NO_MARGINAL = _AS_IT_IS.but("without marginal-energy", {"policy.scheduler": "branch-and-bound"})
+_NO_INVERSE = _AS_IT_IS.but("without inverse participation", {"policy.aggregation": "fedavg"})
 _NO_MARGIN = _AS_IT_IS.but("without margin", {"link.margin_db": 0})
 _NO_COMPRESSION = _AS_IT_IS.but("without compression", {"compression.bits": "none"})
 _WHOLE_EPOCHS: Table = {"task.samples_per_round": "none", "rounds": 50}
@@ -33,7 +34,7 @@ _LEVERS = [
     _FRUGAL.but("without short rounds", _WHOLE_EPOCHS),
     _FRUGAL.but("without momentum", {"policy.server_momentum": 0}, 0.2),
     _AS_IT_IS.but("without model average", {"policy.model_average": 0}),
-    _AS_IT_IS.but("without inverse participation", {"policy.aggregation": "fedavg"}),
+    _NO_INVERSE,
     _NO_COMPRESSION,
     _NO_MARGINAL,
     _NO_MARGIN,
@@ -57,16 +58,18 @@ def _cifar(split: str, title: str, rivals_rate: float) -> Contest:
     return _contest(f"cifar-{split}", title, {"task.split": split}, methods, 3)
 
 
-def _fashion(name: str, title: str, world: Table, rates: tuple[float, float]) -> Contest:
-    """A learning rate belongs to its model and data, so both get a search."""
-    methods = [_PAGNN._replace(rate=rates[0]), _FRUGAL._replace(rate=rates[1])]
+def _fashion(name: str, title: str, world: Table, methods: list[Method]) -> Contest:
     return _contest(name, title, {"task.dataset": "fashion-mnist"} | world, methods, 10)
 
 
-def _softmax(name: str, title: str, world: Table) -> Contest:
-    """Softmax regression is quick to train; its uploads keep the size of the paper's CNN."""
+def _softmax(name: str, title: str, world: Table, *others: Method) -> Contest:
+    """Softmax regression is quick to train; its uploads keep the size of the paper's CNN.
+
+    A learning rate belongs to its model and data, so all get a search.
+    """
     model = {"task.model": "softmax", "link.model_bits": CNN_BITS}
-    return _fashion(name, title, model | world, (0.0125, 0.0125))
+    methods = [each._replace(rate=0.0125, searched=True) for each in (_PAGNN, _FRUGAL, *others)]
+    return _fashion(name, title, model | world, methods)
 
 
 CONTESTS = [_cifar("iid", "CIFAR-10, IID", 0.05), _cifar("dirichlet", "CIFAR-10, non-IID", 0.1)]
@@ -77,6 +80,9 @@ ELSEWHERE = [
     _softmax("softmax-32", "Softmax, 32 devices", {"network.devices": 32}),
     _softmax("fourfold", "Softmax, fourfold interference", {"network.interference_factor": 4}),
     _softmax("few-errors", "Softmax, error limit 0.03", {"link.per_max": 0.03}),
-    _fashion("small-cnn", "Small CNN", _SMALL_CNN, (0.1, 0.025)),
+    _softmax(
+        "skewed", "Softmax, Dirichlet 0.1", {"task.dirichlet_alpha": 0.1}, _NO_INVERSE, _NO_MARGINAL
+    ),
+    _fashion("small-cnn", "Small CNN", _SMALL_CNN, [_PAGNN, _FRUGAL]),
     _contest("cifar-32", "CIFAR-10, 32 devices", {"network.devices": 32}, [_PAGNN, _AS_IT_IS], 3),
 ]

@@ -68,11 +68,10 @@ def _section(
     costs: Sequence[str] = (),
 ) -> Section:
     results = [hold(_shrunk(contest) if quick else contest, sweep) for contest in held]
-    tables = standings.reaching_table, standings.totals_table, standings.search_table
     return Section(
         title,
         [standings.accuracy_by(result, cost) for result in results for cost in costs],
-        [filled for table in tables if (filled := table(f"frugal-{stem}", results)).rows],
+        [filled for table in standings.TABLES if (filled := table(f"frugal-{stem}", results)).rows],
     )
 
 

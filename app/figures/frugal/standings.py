@@ -1,11 +1,13 @@
 """Contests' results as tables and charts."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from matplotlib.axes import Axes
 
-from windflower.figures.frugal.contest import IDEAL, Result
+from windflower.figures.frugal.contest import IDEAL, Method, Result
 from windflower.figures.frugal.levels import (
     cost_to_stay_above,
     jackknife,
@@ -22,6 +24,7 @@ from windflower.reports.statistics import estimate
 from windflower.reports.tables import Cell, Exact, Table
 
 _COSTS = ("energy_j", "round", "elapsed_s")
+_PRICES = ("energy_j", "elapsed_s")
 _SHOWN_POINTS = 8
 
 
@@ -43,6 +46,28 @@ def reaching_table(name: str, results: Sequence[Result]) -> Table:
     )
     rows = [row(result, method) for result in results for method in result.groups]
     return Table(f"{name}-reaching", "Reaching the reference's level", caption, header, rows)
+
+
+def effects_table(name: str, results: Sequence[Result]) -> Table:
+    def row(result: Result, method: Method) -> list[Cell]:
+        pair = [_histories(result.groups[each]) for each in (method.name, method.variant_of)]
+        gain = jackknife(lambda a, b: 100 * (level(a) - level(b)), *pair)
+        ratios = [jackknife(partial(_ratio, cost), *pair, _reference(result)) for cost in _PRICES]
+        return [result.contest.title, method.name, gain, *ratios]
+
+    header = ["Setting", "Method", "Level (points)", "Energy (times)", "Time (times)"]
+    caption = (
+        "Each variant against the preset, paired by seed: the change in its level, and the factor "
+        "on what it needs to stay above the reference's level."
+    )
+    rows = [
+        row(result, method)
+        for result in results
+        for method in result.contest.methods
+        if method.variant_of != result.contest.methods[0].name
+        and {method.name, method.variant_of} <= result.groups.keys()
+    ]
+    return Table(f"{name}-effects", "Against the preset", caption, header, rows)
 
 
 def totals_table(name: str, results: Sequence[Result]) -> Table:
@@ -86,6 +111,9 @@ def search_table(name: str, results: Sequence[Result]) -> Table:
     return Table(f"{name}-search", "Learning rates tried", caption, header, rows, folded=True)
 
 
+TABLES = reaching_table, effects_table, totals_table, search_table
+
+
 def accuracy_by(result: Result, cost: str) -> Chart:
     """The top of the curves, where they differ, with the reference's level as the target.
 
@@ -117,7 +145,16 @@ def _reference(result: Result) -> list[History]:
 
 def _share(own: list[History], reference: list[History], cost: str) -> Cell:
     def percent(curve: History, whole: History) -> float:
-        needed = cost_to_stay_above(curve, getattr(curve, cost), level(whole))
-        return float(100 * needed / getattr(whole, cost)[-1])
+        return float(100 * _needed(cost, curve, whole) / getattr(whole, cost)[-1])
 
     return jackknife(percent, own, reference)
+
+
+def _ratio(cost: str, variant: History, preset: History, reference: History) -> float:
+    """Infinite unless both reach the reference's level."""
+    needed = [_needed(cost, curve, reference) for curve in (variant, preset)]
+    return math.inf if math.inf in needed else needed[0] / needed[1]
+
+
+def _needed(cost: str, curve: History, reference: History) -> float:
+    return cost_to_stay_above(curve, getattr(curve, cost), level(reference))

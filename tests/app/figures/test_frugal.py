@@ -8,7 +8,7 @@ from scipy import stats
 
 import windflower
 from windflower.figures.frugal import harvest, interference, levels, standings
-from windflower.figures.frugal.contest import IDEAL, Contest, Method, hold, search_rates
+from windflower.figures.frugal.contest import IDEAL, Contest, Method, Result, hold, search_rates
 from windflower.figures.frugal.parts import PARTS
 from windflower.figures.frugal.sweeper import Sweeper
 from windflower.reports.digest import History
@@ -18,7 +18,7 @@ EVERY_CONTEST = [
     contest
     for world in (harvest, interference)
     for contest in [*world.CONTESTS, *world.LEVERS, *world.ELSEWHERE]
-]
+] + harvest.MORE_SEEDS
 
 
 def curve(accuracies):
@@ -46,6 +46,26 @@ def test_the_jackknife_of_a_mean_is_students_paired_interval():
     )
     interval = stats.ttest_rel(ours, theirs).confidence_interval()
     assert (found.mean - found.margin, found.mean + found.margin) == pytest.approx(interval)
+
+
+def test_a_lever_is_judged_against_the_preset_that_it_was_taken_from():
+    theirs, ours = Method("theirs", {}, 1), Method("ours", {}, 1)
+    accuracies = {
+        theirs.name: [0.1, 0.5, 0.5, 0.5],
+        "theirs, changed": [0.1, 0.9, 0.9, 0.9],
+        ours.name: [0.3, 0.7, 0.7, 0.7],  # passes 0.5 at round 7.5
+        "slower": [0.1, 0.3, 0.5, 0.6],  # at round 15
+        "worse": [0.1, 0.4, 0.4, 0.4],
+    }
+    variants = [theirs.but("theirs, changed", {}), ours.but("slower", {}), ours.but("worse", {})]
+    groups = {
+        name: SimpleNamespace(histories={0: curve(each)}) for name, each in accuracies.items()
+    }
+    result = Result(Contest("", "", "", {}, [theirs, ours, *variants]), {}, {}, groups)
+    assert [row[1:] for row in standings.effects_table("", [result]).rows] == [
+        ["slower", pytest.approx(-20), pytest.approx(2), pytest.approx(2)],
+        ["worse", pytest.approx(-30), math.inf, math.inf],
+    ]
 
 
 def test_the_search_climbs_to_the_best_rate_on_tuning_seeds_only():
