@@ -13,7 +13,7 @@ _PAGNN = Method(
 _PDG = _PAGNN.but("Sample+PDG", {"policy.scheduler": "sample", "policy.power": "pdgnet"})
 _FRUGAL = Method.of_preset("frugal-interference")
 _AS_IT_IS = _FRUGAL._replace(searched=False)  # for changes that leave the step alone
-THEIR_RADIO = _AS_IT_IS.but(
+THEIR_RADIO = _FRUGAL.but(
     "Their radio + learning levers",
     {
         "policy.scheduler": "branch-and-bound",
