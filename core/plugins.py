@@ -1,7 +1,7 @@
 """Load built-in parts and users' own through one door: `file.py:Name` or `module:Name`."""
 
 import hashlib
-import importlib
+import importlib.util
 import sys
 import traceback
 import uuid
@@ -17,7 +17,7 @@ from windflower.core.settings import suggest
 _FILE_MODULE = "windflower_plugin_"
 
 _user_files: set[str] = set()
-_imported_code: dict[str, bytes] = {}
+_module_code: dict[str, bytes | None] = {}
 _occasion = ""
 
 
@@ -99,13 +99,21 @@ def _user_module(source: str, key: str) -> ModuleType:
 
 
 def _import_current(source: str) -> ModuleType:
-    """A notebook, or a warm worker, outlives edits to a module."""
+    """A notebook or a warm worker outlives edits, so a module saved in its time is run anew."""
+    import psutil
+
     module = importlib.import_module(source)
-    if source != "__main__" and (file := _file_of(module)):
-        code = file.read_bytes()
-        if _imported_code.get(source, code) != code:
-            importlib.reload(module)
-        _imported_code[source] = code
+    spec, file = module.__spec__, _file_of(module)
+    if source == "__main__" or spec is None or file is None or file.suffix != ".py":
+        return module
+    code = file.read_bytes()
+    saved_since = file.stat().st_mtime > psutil.Process().create_time()
+    if code != _module_code.get(source, None if saved_since else code):
+        # Not importlib.reload, which keeps deleted names and trusts bytecode of the same second.
+        module = sys.modules[source] = importlib.util.module_from_spec(spec)
+        _module_code[source] = None
+        exec(compile(code, file, "exec"), vars(module))
+    _module_code[source] = code
     return module
 
 

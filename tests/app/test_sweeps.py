@@ -1,3 +1,4 @@
+import importlib
 import os
 import signal
 import subprocess
@@ -137,6 +138,7 @@ def test_a_data_plug_in_is_known_by_what_it_returns_now(sweep, run, tmp_path, jo
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_an_edited_module_is_run_again_as_it_now_is(sweep, tmp_path, monkeypatch, jobs):
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)  # so that no worker is left from before the path changed
     delivered = []
     for chosen in [0], [0, 1, 2]:
         (tmp_path / f"edited_{jobs}.py").write_text(f"def f(view, state): return {chosen}")
@@ -145,6 +147,21 @@ def test_an_edited_module_is_run_again_as_it_now_is(sweep, tmp_path, monkeypatch
         assert sweep(set=changes, seeds=2).wall_s.equals(results.wall_s)
         delivered.append(results.delivered)
     assert (delivered[1] > delivered[0]).all()
+
+
+def test_a_module_that_was_imported_before_its_edit_runs_as_saved(run, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    file, changes = tmp_path / "in_a_notebook.py", RADIO | {"policy.scheduler": "in_a_notebook:f"}
+    file.write_text("def f(view, state): return [0]")
+    importlib.import_module("in_a_notebook")
+    for device in 1, 2:  # the same size, and in the same second
+        file.write_text(f"def f(view, state): return [{device}]")
+        assert set(run("usem-svm", changes).devices.query("status != 'idle'").device) == {device}
+    for text, message in ("def g(view, state): ...", "has no 'f'"), ("1 / 0", "division"):
+        file.write_text(text)
+        for _ in range(2):
+            with pytest.raises(windflower.UserError, match=message):
+                run("usem-svm", changes)
 
 
 def test_small_runs_finish_in_the_stack(sweep, monkeypatch):
