@@ -71,6 +71,17 @@ def compose(tmp_path):
                 "task.samples_per_round": 96,
             },
         ),
+        ("frugal-harvest", {"rounds": 4, "network.devices": 3}),
+        (
+            "frugal-interference",
+            {
+                "rounds": 3,
+                "network.devices": 3,
+                "policy.per_round": 2,
+                "task.dataset": "mnist-5k",
+                "task.model": "small-cnn",
+            },
+        ),
     ],
 )
 def test_containers_match_the_local_engine(compose, tmp_path, scenario, changes):
