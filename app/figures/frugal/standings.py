@@ -49,6 +49,8 @@ def reaching_table(name: str, results: Sequence[Result]) -> Table:
 
 
 def effects_table(name: str, results: Sequence[Result]) -> Table:
+    """Variants of the reference are left out: the reaching table sets them against it."""
+
     def row(result: Result, method: Method) -> list[Cell]:
         pair = [_histories(result.groups[each]) for each in (method.name, method.variant_of)]
         gain = jackknife(lambda a, b: 100 * (level(a) - level(b)), *pair)
