@@ -3,12 +3,11 @@
 Usage: python docs/generate_frugal.py DIR PART... It first makes the runs that DIR lacks.
 """
 
-import re
 import shutil
 import sys
 from pathlib import Path
 
-from generate_reproduction import DOCS, markdown
+from generate_reproduction import DOCS, fill, markdown
 
 from windflower.figures.frugal.parts import PARTS
 from windflower.figures.frugal.sweeper import Sweeper
@@ -23,14 +22,7 @@ def main(folder: Path, parts: list[str]) -> None:
         sections = PARTS[part](Sweeper(folder, jobs=None, progress=False), False)
         blocks[part] = f"![{sections[0].title}](images/{part}.png)"
         blocks |= {table.name: markdown(table) for each in sections for table in each.tables}
-
-    def filled(found: re.Match[str]) -> str:
-        name = found[1]
-        return f"<!-- {name} -->\n{blocks[name]}\n\n<!-- end -->" if name in blocks else found[0]
-
-    page = DOCS / "frugal.md"
-    marked = re.compile(r"<!-- (frugal[\w-]+) -->.*?<!-- end -->", re.DOTALL)
-    page.write_text(marked.sub(filled, page.read_text("utf-8")), "utf-8")
+    fill(DOCS / "frugal.md", blocks.get)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ Usage: python docs/generate_reproduction.py DIR. A figure that DIR lacks is left
 import re
 import shutil
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from windflower.figures.catalogue import FIGURES
@@ -24,7 +26,9 @@ def markdown(table: Table) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def block(folder: Path, name: str) -> str:
+def block(folder: Path, name: str) -> str | None:
+    if not (folder / f"{name}.png").exists():
+        return None
     first = FIGURES[name][0]
     if (folder / first.name / "sweep.toml").read_text("utf-8") != definition(first, quick=False):
         sys.exit(f"{folder / first.name} is not the full-size figure; run it without --quick")
@@ -38,16 +42,19 @@ def block(folder: Path, name: str) -> str:
     return "\n\n".join(parts)
 
 
-def main(folder: Path) -> None:
-    def filled(found: re.Match[str]) -> str:
-        name = found["name"]
-        if not (folder / f"{name}.png").exists():
-            return found[0]
-        return f"<!-- {name} -->\n{block(folder, name)}\n\n<!-- end -->"
+def fill(page: Path, content: Callable[[str], str | None]) -> None:
+    """Rewrite each marked block of the page for which there is content."""
 
-    page = DOCS / "reproduction.md"
-    blocks = re.compile(r"<!-- (?P<name>[a-z]+-\d+) -->.*?<!-- end -->", re.DOTALL)
-    page.write_text(blocks.sub(filled, page.read_text("utf-8")), "utf-8")
+    def filled(found: re.Match[str]) -> str:
+        new = content(found[1])
+        return found[0] if new is None else f"<!-- {found[1]} -->\n{new}\n\n<!-- end -->"
+
+    marked = re.compile(r"<!-- ([a-z]+-[\w-]+) -->.*?<!-- end -->", re.DOTALL)
+    page.write_text(marked.sub(filled, page.read_text("utf-8")), "utf-8")
+
+
+def main(folder: Path) -> None:
+    fill(DOCS / "reproduction.md", partial(block, folder))
 
 
 if __name__ == "__main__":

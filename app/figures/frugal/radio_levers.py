@@ -8,6 +8,7 @@ from windflower.reports.measures import DELIVERED, Measure
 from windflower.reports.tables import Cell, Table
 from windflower.results import Run
 
+_THEIRS = THEIR_RADIO._replace(name="with PAGNN + branch and bound")
 _WORLDS: dict[str, tuple[str, dict[str, Any]]] = {
     "frugal-radio": ("As in the paper", {}),
     "frugal-radio-crowded": ("Eightfold interference", {"network.interference_factor": 8}),
@@ -21,8 +22,7 @@ def definitions(quick: bool) -> dict[str, tuple[str, dict[str, Any]]]:
 
     def definition(world: dict[str, Any]) -> dict[str, Any]:
         # PAGNN's weights are trained for the paper's radio, and would be at a loss in the others.
-        theirs = THEIR_RADIO._replace(name="with PAGNN + branch and bound")
-        methods = RADIO_LEVERS if world else [*RADIO_LEVERS, theirs]
+        methods = RADIO_LEVERS if world else [*RADIO_LEVERS, _THEIRS]
         cases = {method.name: method.keys | {"rounds": rounds} for method in methods}
         sweep = {"seeds": seeds, "cases": cases}
         return {"extends": "pagnn-cifar", "task.model": "none", **world, "sweep": sweep}

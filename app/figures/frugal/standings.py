@@ -32,7 +32,7 @@ def reaching_table(name: str, results: Sequence[Result]) -> Table:
     def row(result: Result, method: str) -> list[Cell]:
         own, reference = _histories(result.groups[method]), _reference(result)
         held = 100 * level(mean_history(own))
-        gain = jackknife(lambda a, b: 100 * (level(a) - level(b)), own, reference)
+        gain = jackknife(_points_above, own, reference)
         shares = [None if method == IDEAL else _share(own, reference, cost) for cost in _COSTS]
         uploads = None if method == IDEAL else DELIVERED.over(result.groups[method])
         return [result.contest.title, method, held, gain, *shares, uploads]
@@ -53,7 +53,7 @@ def effects_table(name: str, results: Sequence[Result]) -> Table:
 
     def row(result: Result, method: Method) -> list[Cell]:
         pair = [_histories(result.groups[each]) for each in (method.name, method.variant_of)]
-        gain = jackknife(lambda a, b: 100 * (level(a) - level(b)), *pair)
+        gain = jackknife(_points_above, *pair)
         ratios = [jackknife(partial(_ratio, cost), *pair, _reference(result)) for cost in _PRICES]
         return [result.contest.title, method.name, gain, *ratios]
 
@@ -143,6 +143,10 @@ def _histories(group: Group) -> list[History]:
 
 def _reference(result: Result) -> list[History]:
     return _histories(result.groups[result.contest.methods[0].name])
+
+
+def _points_above(curve: History, other: History) -> float:
+    return 100 * (level(curve) - level(other))
 
 
 def _share(own: list[History], reference: list[History], cost: str) -> Cell:
