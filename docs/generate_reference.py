@@ -57,10 +57,15 @@ def tables(settings: type[Settings], name: str) -> Iterator[str]:
 def policies(kind: str) -> str:
     lines = [f"## `[policy.{kind}]`\n", "| Name and options | Default | Meaning |"]
     lines.append("| --- | --- | --- |")
+    shared = KINDS[kind].base.model_fields
+    if shared:
+        lines += [f"| **Any {kind}** | | |", *(row(key, field) for key, field in shared.items())]
     for name in KINDS[kind].built_in:
         policy = policy_class(kind, name)
         lines.append(f"| **`{name}`** | | {policy.__doc__.splitlines()[0]} |")
-        lines += [row(key, field) for key, field in policy.model_fields.items()]
+        lines += [
+            row(key, field) for key, field in policy.model_fields.items() if key not in shared
+        ]
     return "\n".join(lines)
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from numpy.typing import ArrayLike
+from pydantic import Field
 
 from windflower.core.arrays import Floats, Ints, Weights
 from windflower.core.settings import Settings
@@ -50,6 +51,13 @@ class Selection(NamedTuple):
 
 
 class Scheduler(Policy):
+    fits_work: ClassVar[bool] = False
+    """Whether `select` applies `least_work` itself; otherwise the round does."""
+
+    # Left out when off, so that a sweep still finds the runs that never named it.
+    least_work: Annotated[float, Field(gt=0, le=1, exclude_if=lambda share: share == 1)] = 1
+    """A device short of energy or time trains on less, down to this share of its work."""
+
     def select(self, view: RoundView, state: State) -> ArrayLike | Selection:
         """The devices to ask: their numbers, most wanted first, or a mask over the fleet."""
         raise NotImplementedError

@@ -15,6 +15,7 @@ from windflower.learning.updates import Updates
 from windflower.radio.energy import Ledger
 from windflower.server.policies.base import State
 from windflower.server.policies.registry import build_policies
+from windflower.server.round.fitted_work import at_least_work, with_most_work
 from windflower.server.round.model import GlobalModel, diverged
 from windflower.server.round.planning import Plan, admit
 from windflower.server.round.settling import Receipt, Settlement, settle
@@ -129,8 +130,11 @@ class Federation:
             conditions.harvested_j,
             self._everyone if online is None else read_only(online.copy()),
         )
-        choice = self.policies.scheduler.select(view, self._states["scheduler"])
-        return admit(view, choice, self._independent)
+        scheduler = self.policies.scheduler
+        fitting = scheduler.least_work < 1 and not scheduler.fits_work
+        shown = at_least_work(view, scheduler.least_work) if fitting else view
+        plan = admit(shown, scheduler.select(shown, self._states["scheduler"]), self._independent)
+        return with_most_work(view, plan) if fitting else plan
 
     def train(self, plan: Plan) -> Iterable[Updates]:
         """The plan's local training, in this process."""

@@ -1,15 +1,14 @@
 """Devices and powers chosen together, by the energy that the chosen set really needs."""
 
 import heapq
-from typing import Annotated, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
-from pydantic import Field
 
 from windflower.core.arrays import Floats, Ints
 from windflower.radio.compute import Computing
 from windflower.server.policies.base import Scheduler, Selection, State
-from windflower.server.policies.scheduling.fitted_work import fitted_computing
+from windflower.server.round.fitted_work import fitted_computing
 from windflower.server.round.view import RoundView
 
 _NEXT_TO_NOTHING_J = 1e-30
@@ -28,8 +27,7 @@ class MarginalEnergy(Scheduler):
     leave a member unable to pay, or outside a limit on errors, time or energy.
     """
 
-    least_work: Annotated[float, Field(gt=0, le=1)] = 1
-    """A device short of energy or time trains on less, down to this share of its work."""
+    fits_work: ClassVar[bool] = True
 
     def select(self, view: RoundView, state: State) -> Selection:
         team = _Team(np.empty(0, dtype=np.int64), view.fleet.computing, 0.0)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from windflower.core.arrays import Bools
+from windflower.core.errors import UserError
 from windflower.server.policies.base import Scheduler, State
 from windflower.server.policies.foresight import Foresight, foresee
 from windflower.server.round.setup import Setup
@@ -16,6 +17,10 @@ class Oracle(Foresight, Scheduler):
 
     def check_fit(self, scenario: Scenario) -> None:
         self._check_exact(scenario, "policy.scheduler", stations=1, instead="'usem'")
+        if self.least_work < 1:
+            raise UserError(
+                "policy.scheduler.least_work: the oracle plans whole work; leave it out"
+            )
 
     def start(self, setup: Setup) -> State:
         horizon = foresee(setup)

@@ -5,9 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import windflower
 from windflower.radio.compute import ComputeSettings, Processors
-from windflower.server.policies.scheduling.fitted_work import most_work
+from windflower.server.policies.registry import SCHEDULERS
 from windflower.server.policies.scheduling.harvest_forecast import forecast, persistent
+from windflower.server.round.fitted_work import most_work
 from windflower.server.solvers.battery_value import LEVELS, battery_values
 
 SCARCE = {"network.antennas": 12, "energy.arrival_rate_hz": 2, "link.sinr_threshold_db": 20}
@@ -117,3 +119,24 @@ def test_fitted_work_lets_in_devices_that_the_energy_limit_would_bar(radio):
     assert fitted.summary["over_limit"] == 0 and fitted.summary["mean_scheduled"] == 8
     assert on_air.work.between(64, 255).all()
     assert (on_air.compute_j + on_air.transmit_j).between(0.00398, 0.004).all()
+
+
+@pytest.mark.parametrize("name", sorted(SCHEDULERS.keys() - {"oracle"}))
+def test_any_scheduler_fits_work_to_the_battery(radio, name):
+    """A pass costs 0.1 J at the CPU's one frequency, so the work follows by hand."""
+    changes = {"rounds": 30, "task.samples_per_device": 100, "energy.arrival_rate_hz": 2}
+    changes |= {"compute.round_j": 0, "compute.cycles_per_sample": 1e6}
+    changes |= {"compute.cpu_min_hz": 1e9, "compute.cpu_max_hz": 1e9}
+    changes |= {"compute.capacitance_f": 1e-25}
+    fitted = radio(changes | {"policy.scheduler": {"name": name, "least_work": 0.2}})
+    on_air = fitted.devices.query("transmit_j > 0")
+    left_j = on_air.battery_start_j + on_air.harvested_j - on_air.overflow_j - on_air.transmit_j
+    assert on_air.work.tolist() == np.minimum(left_j // 0.1, 100).tolist()
+    assert on_air.compute_j.tolist() == pytest.approx((0.1 * on_air.work).tolist())
+    assert 20 <= on_air.work.min() < 100
+    assert (fitted.devices.battery_end_j >= 0).all()
+
+
+def test_the_oracle_refuses_fitted_work(radio):
+    with pytest.raises(windflower.UserError, match="plans whole work"):
+        radio({"policy.scheduler": {"name": "oracle", "least_work": 0.5}})

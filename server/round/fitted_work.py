@@ -1,11 +1,33 @@
 """The local work that a device's energy pays for."""
 
+from copy import copy
+from dataclasses import replace
+
 import numpy as np
 
 from windflower.core.arrays import Floats, Ints
 from windflower.radio.compute import Computing, Processors
 from windflower.radio.units import TOLERANCE
+from windflower.server.round.planning import Plan
 from windflower.server.round.view import RoundView
+
+
+def at_least_work(view: RoundView, share: float) -> RoundView:
+    """The same round, priced as if every device did only this share of its work."""
+    fleet, lighter = view.fleet, copy(view)
+    work = np.ceil(share * fleet.computing.work).astype(np.int64)
+    lighter.fleet = replace(fleet, computing=fleet.processors.run(work))
+    return lighter
+
+
+def with_most_work(view: RoundView, least: Plan) -> Plan:
+    """The same devices and powers, each with as much more work as it can pay for."""
+    transmit_j = np.zeros(view.fleet.size)
+    transmit_j[least.devices] = least.quote.transfer.transmit_j
+    work = np.maximum(fitted_computing(view, transmit_j).work, least.computing.work)
+    computing = view.fleet.processors.run(work)
+    quote = least.quote._replace(energy_j=(computing.compute_j + transmit_j)[least.devices])
+    return least._replace(view=view, quote=quote, computing=computing)
 
 
 def fitted_computing(view: RoundView, transmit_j: Floats) -> Computing:
