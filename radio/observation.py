@@ -140,7 +140,10 @@ class Observation(NamedTuple):
 
     def one_of(self, count: int) -> Self:
         """The same round, in which each device has its part of an equal split among so many."""
-        access, channel = self.system.access.one_of(self.channel, count)
+        return self.with_access(*self.system.access.one_of(self.channel, count))
+
+    def with_access(self, access: Access, channel: Channel) -> Self:
+        """The same round, with the air shared out in another way."""
         return self._replace(system=replace(self.system, access=access), channel=channel)
 
     def with_work(self, work: Ints) -> Self:

@@ -1,5 +1,6 @@
 """The scenario's [timing] table."""
 
+import math
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -7,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 
 from windflower.core.arrays import Floats
 from windflower.core.settings import Settings
-from windflower.radio.units import Seconds
+from windflower.radio.units import TOLERANCE, Seconds
 
 _USUAL_BUFFER = 10  # as in FedBuff
 
@@ -35,6 +36,11 @@ class TimingSettings(Settings):
     @property
     def buffered(self) -> bool:
         return self.mode == "buffered"
+
+    @property
+    def last_s(self) -> float:
+        """The emulated time from which the run is over, allowing for rounding."""
+        return (self.max_s or math.inf) * (1 - TOLERANCE)
 
     def arrivals(self, concurrency: int) -> int | None:
         """How many arrivals make a step."""

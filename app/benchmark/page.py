@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from windflower.benchmark.entries import World
+from windflower.benchmark.entries import OURS, World
 from windflower.benchmark.scores import ABLATION, MAIN, Score
 from windflower.reports import comparison_tables as tables
 from windflower.reports.drawing import Chart, fit_scale, label_axes
@@ -101,7 +101,7 @@ def overview_table(
         gain = paired_difference(*(ACCURACY.by_seed(found.groups[each]) for each in (name, best)))
         rows.append([world.name, *found.against_the_best(name), gain])
     header = ["World", "Place", "Best baseline", "Energy ratio", "Time ratio", "Accuracy (points)"]
-    subject = next((score.entry for score in scores if score.role == "yours"), "Ours")
+    subject = next((score.entry for score in scores if score.role == "yours"), OURS)
     caption = f"Places go by the median of joules times seconds to the target. {_RATIOS}"
     return Table("overview", f"{subject} against the best baseline", caption, header, rows)
 

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from windflower.benchmark.entries import HERE, World
+from windflower.benchmark.entries import HERE, OURS, World
 from windflower.core.errors import RunError
 from windflower.core.storage import write_atomically
 from windflower.reports.digest import read_history
@@ -55,7 +55,7 @@ def scores_of(study: Study, world: World, name: str, role: str | None = None) ->
         run, entry = Run(study.path / row["folder"]), row["case"]
         history, ideal = read_history(run), is_ideal(run.scenario)
         bound = run.summary["oracles"] or (role is None and entry.startswith("Bound"))
-        own = "ideal" if ideal else "bound" if bound else "ours" if entry == "Ours" else "baseline"
+        own = "ideal" if ideal else "bound" if bound else "ours" if entry == OURS else "baseline"
         accuracy = history.accuracy[ideal | (history.elapsed_s <= world.budget_s * (1 + 1e-9))]
         costs = [cost_to_reach(accuracy, each, world.target) for each in history[:3]]
         figures = *costs, accuracy[-1] if accuracy.size else math.nan, row["fairness"] or 0

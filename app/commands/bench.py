@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from windflower.commands.options import Jobs
+
 
 def bench(
     entry: Annotated[
@@ -27,9 +29,7 @@ def bench(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Default: a folder under runs/.")
     ] = None,
-    jobs: Annotated[
-        int | None, typer.Option(metavar="N", help="Cores to use. Default: all.")
-    ] = None,
+    jobs: Jobs = None,
 ) -> None:
     """Place a policy among the baselines, in five standard worlds.
 

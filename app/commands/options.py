@@ -11,6 +11,7 @@ Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change one key; may be repeated."),
 ]
+Jobs = Annotated[int | None, typer.Option(metavar="N", help="Cores to use. Default: all.")]
 
 
 def split_assignment(text: str, option: str) -> tuple[str, str]:

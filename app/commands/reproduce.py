@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from windflower.commands.options import Jobs
+
 
 def reproduce(
     figures: Annotated[
@@ -22,7 +24,7 @@ def reproduce(
         Path | None,
         typer.Option(metavar="DIR", help="Default: runs/figures, or runs/figures-quick."),
     ] = None,
-    jobs: Annotated[int | None, typer.Option(metavar="N", help="Default: every core.")] = None,
+    jobs: Jobs = None,
 ) -> None:
     """Redraw the papers' figures. Started again, it runs only what is not finished."""
     from windflower.figures import reproduce

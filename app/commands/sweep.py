@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from windflower.commands.options import Assignments, ScenarioName, overrides, split_assignment
+from windflower.commands.options import Assignments, Jobs, ScenarioName, overrides, split_assignment
 from windflower.commands.report import parse_accuracy
 from windflower.commands.run import Report, SuperLink
 from windflower.core.errors import RunError, UserError
@@ -38,9 +38,7 @@ def sweep(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Default: a folder under runs/.")
     ] = None,
-    jobs: Annotated[
-        int | None, typer.Option(metavar="N", help="Cores to use. Default: all.")
-    ] = None,
+    jobs: Jobs = None,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster.")
     ] = None,

@@ -11,7 +11,6 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from windflower.core.errors import RunError, UserError
-from windflower.radio.units import TOLERANCE
 from windflower.server.flower.bulletins import Bulletin, BulletinHandler
 from windflower.server.flower.faults import logger
 from windflower.server.flower.strategy import WirelessStrategy
@@ -57,7 +56,7 @@ def _announcer(scenario: Scenario) -> Callable[[Outcome], None]:
         nonlocal due, status
         if not math.isnan(outcome.test_accuracy):
             status = f"accuracy {outcome.test_accuracy:.1%}"
-        over = outcome.arrivals.elapsed_s >= (scenario.timing.max_s or math.inf) * (1 - TOLERANCE)
+        over = outcome.arrivals.elapsed_s >= scenario.timing.last_s
         rounds = outcome.round if over else scenario.rounds
         if time.monotonic() >= due or outcome.round == rounds:
             due = time.monotonic() + 0.25

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -270,8 +269,7 @@ class RoundView:
 
     def with_more_work(self, quote: Quote, computing: Computing) -> Quote:
         """A quote's devices with its bands, bits and powers, and other work."""
-        system = replace(self._now.system, access=quote.access)
-        now = self._now._replace(system=system, channel=quote.channel)
+        now = self._now.with_access(quote.access, quote.channel)
         priced = now.price(quote.grant._replace(computing=computing))
         return priced._replace(
             value_bits=quote.value_bits, together=quote.together, own_powers=quote.own_powers
@@ -281,8 +279,7 @@ class RoundView:
         """The power control's answer for some of a quote's devices, if these are their payloads."""
         every = np.full(self.fleet.size, quote.access.link.bits)
         every[devices] = bits
-        system = replace(self._now.system, access=quote.access.carrying(every))
-        view = self._of(self._now._replace(system=system, channel=quote.channel))
+        view = self._of(self._now.with_access(quote.access.carrying(every), quote.channel))
         return checked_power(self._rules.power(view, devices.copy()), devices, self.round)
 
     def download(self, devices: Ints) -> tuple[Floats, Floats]:

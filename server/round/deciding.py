@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from windflower.core.arrays import Floats, Ints
 from windflower.core.errors import UserError
-from windflower.radio.access.base import Grant, Resources
+from windflower.radio.access.base import Resources
 from windflower.radio.compute import Computing
 from windflower.radio.observation import Quote
 from windflower.server.policies.answers import checked_resources, resources_of
@@ -48,10 +48,6 @@ class Plan(NamedTuple):
     def work(self) -> Ints:
         """The sample passes of each of `devices`."""
         return self.quote.computing.work[self.quote.devices]
-
-    @property
-    def grant(self) -> Grant:
-        return self.quote.grant
 
 
 def decide(view: RoundView, scheduler: Scheduler, state: State, independent: bool) -> Plan:

@@ -21,7 +21,6 @@ from windflower.radio.future import Future
 from windflower.radio.harvest import make_harvest
 from windflower.radio.settling import Receipt
 from windflower.radio.system import System
-from windflower.radio.units import TOLERANCE
 from windflower.radio.world import World
 from windflower.server.policies.base import Association, Selection, State, first_state, rules_of
 from windflower.server.policies.registry import build_policies
@@ -121,8 +120,8 @@ class Federation:
             self._rules = self._rules._replace(
                 allocation=lambda view, devices: allocation.allocate(view, devices, state)
             )
-        self.independent = system.independent and policies.power.separable and equal
-        self.independent &= not scenario.timing.buffered
+        separable = system.independent and policies.power.separable
+        self.independent = separable and equal and not scenario.timing.buffered
         """Whether each device's cost is the same whoever else takes part."""
         parts, timing = (scenario, system, world, harvest, self.station), scenario.timing
         self.emulator = (
@@ -142,7 +141,7 @@ class Federation:
             task is None,
         )
         self._last_round = scenario.rounds
-        self._last_s = (timing.max_s or math.inf) * (1 - TOLERANCE)
+        self._last_s = timing.last_s
 
     @property
     def round(self) -> int:

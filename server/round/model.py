@@ -102,10 +102,12 @@ class GlobalModel:
             aggregate = partial(self.summing.add, plan, settlement, self.buffers)
         update = self._policies.algorithm.combine(plan.view, stream, aggregate, state)
         deque(stream, maxlen=0)
-        samples = np.zeros(plan.view.fleet.size, dtype=np.int64)
-        for some in measured:
-            samples[some.devices] = some.samples
-        mean = weighted_mean(measured, samples, len(self.buffers)) if measured else None
+        mean = None
+        if measured:
+            samples = np.zeros(plan.view.fleet.size, dtype=np.int64)
+            for some in measured:
+                samples[some.devices] = some.samples
+            mean = weighted_mean(measured, samples, len(self.buffers))
         self.take(self._checked(update, "algorithm", plan), mean, plan)
 
     def _without_buffers(
