@@ -46,24 +46,29 @@ class World:
 
     @cached_property
     def ablation(self) -> dict[str, Table]:
-        cases: dict[str, Table] = read_toml(HERE / "ablation" / self._file.name)["sweep"]["cases"]
-        return cases
+        changes = read_toml(HERE / "ablation.toml")
+        own = changes["everywhere"] | changes.get(self.name, {})
+        return {name: self.cases[OURS] | change for name, change in own.items()}
 
-    def sweep(self, cases: Mapping[str, Table]) -> Table:
-        """The definition of a sweep of these cases, with the world's search for each real one."""
+    def sweep(self, cases: Mapping[str, Table], seeds: int | None = None) -> Table:
+        """A sweep of these cases, with the world's search for each real one.
+
+        `seeds` stands in for both counts of seeds, the tuning's and the results'.
+        """
         tuned = {
             name: {"tune": self.tune | case.get("tune", {})} | _untuned(case)
             for name, case in cases.items()
             if not case.get("ideal")
         }
-        return self._definition({**cases, **tuned})
+        fewer = {"seeds": seeds, "tuning_seeds": seeds} if seeds else {}
+        return self._definition({**cases, **tuned}, **fewer)
 
     def settled(self, chosen: Mapping[str, Table]) -> Table:
         """The same for some of its own cases, with the values that their tuning chose."""
         return self._definition({n: _untuned(self.cases[n]) | own for n, own in chosen.items()})
 
-    def _definition(self, cases: Mapping[str, Table]) -> Table:
-        return self._table | {"sweep": self._table["sweep"] | {"tune": {}, "cases": cases}}
+    def _definition(self, cases: Mapping[str, Table], **more: int) -> Table:
+        return self._table | {"sweep": self._table["sweep"] | {"tune": {}, "cases": cases, **more}}
 
 
 def _untuned(case: Table) -> Table:

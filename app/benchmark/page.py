@@ -76,11 +76,11 @@ def bench_page(
     if not yours:
         sections.append(Section("If the costs were others", tables=[_sensitivity(worlds, scores)]))
     seeds = count(len({score.seed for score in scores}), "paired seed")
-    notes = ["A quick run has few seeds; do not cite it."] * quick
+    notes = ["A quick run tunes and scores on few seeds; do not cite it."] * quick
     notes += [f"{yours} does not apply to {name}: {why}" for name, why in refusals.items()]
     return Page(
         title=f"{yours} in the benchmark" if yours else "The benchmark",
-        subtitle=f"{seeds} that tuning never saw. Every entry had the same tuning. The reference "
+        subtitle=f"{seeds} that tuning never saw. Every entry had the same search. The reference "
         f"results are those of Windflower {scores[0].version}.",
         notes=notes,
         sections=sections,

@@ -128,9 +128,9 @@ def _grids(
     grids, refusals = {}, {}
     for world in worlds:
         name = candidate.name + " (yours)" * (candidate.name in world.cases)
-        definition = world.sweep({name: candidate.case_in(world)})
+        definition = world.sweep({name: candidate.case_in(world)}, seeds)
         try:
-            grids[world] = make_grid(definition, seeds=seeds)
+            grids[world] = make_grid(definition)
         except UserError as error:
             refusals[world.name] = str(error).removesuffix(f" (in the run with case={name})")
     if not grids:
@@ -142,8 +142,8 @@ def _reference(world: World, sweeper: Sweeper, seeds: int | None) -> Iterator[Sc
     def scored(grid: Grid, name: str, role: str | None = None) -> list[Score]:
         return list(scores_of(sweeper.run(grid, world, name), world, name, role))
 
-    yield from (main := scored(make_grid(world.sweep(world.cases), seeds=seeds), MAIN))
-    yield from scored(make_grid(world.sweep(world.ablation), seeds=seeds), ABLATION, "ours")
+    yield from (main := scored(make_grid(world.sweep(world.cases, seeds)), MAIN))
+    yield from scored(make_grid(world.sweep(world.ablation, seeds)), ABLATION, "ours")
     ranked = (s for s in main if s.role in ("baseline", "ours") and math.isfinite(s.rounds))
     settled = world.settled({score.entry: score.chosen for score in ranked})
     scenario, stop_at = load_scenario(world.preset), Stop(world.target, on_test=True)

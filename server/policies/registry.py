@@ -73,6 +73,7 @@ ALLOCATIONS = {
     "least-energy": "least_energy:LeastEnergy",
     "least-time": "least_time:LeastTime",
     "matching": "matching:Matching",
+    "whole-band": "whole_band:WholeBand",
 }
 ASSOCIATIONS = {
     "optimal": "optimal:Optimal",
@@ -81,6 +82,7 @@ ASSOCIATIONS = {
 }
 AGGREGATIONS = {
     "fedavg": "fedavg:FedAvg",
+    "mean": "mean:Mean",
     "inverse-participation": "inverse_participation:InverseParticipation",
     "latest-update": "latest_update:LatestUpdate",
     "unbiased-harvesting": "unbiased:Unbiased",
