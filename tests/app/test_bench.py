@@ -149,11 +149,11 @@ def test_a_users_own_scores_file_stays(tmp_path):
 
 @pytest.mark.slow
 def test_a_baseline_placed_as_ones_own_gets_its_stored_tuning_and_scores(tmp_path):
-    scores = windflower.bench("round-robin", worlds="phones", quick=True, out=tmp_path)
-    own, known = (scores[scores.entry == name] for name in ("round-robin", "Round robin"))
+    scores = windflower.bench("oldest-update", worlds="air", out=tmp_path)
+    own, known = (scores[scores.entry == name] for name in ("oldest-update", "Oldest update"))
     assert own.tuned.tolist() == known.tuned.tolist()
     np.testing.assert_allclose(own.energy_j, known.energy_j, rtol=0.1)
-    assert len(own) == len(list((tmp_path / "runs").iterdir())) == 3
+    assert len(own) == len(list((tmp_path / "runs").iterdir())) == 10
 
 
 @pytest.mark.slow

@@ -184,6 +184,7 @@ def test_a_device_that_fails_is_left_out_of_the_mean():
         {"policy.power": "optimal", "task.algorithm": "fedprox", "policy.optimizer": "adam"},
         {"policy.power": "beamforming", "task.algorithm": "fednova", "policy.server_momentum": 0.5},
         {"policy.aggregation": "inverse-participation", "policy.per_round": 3},
+        {"policy.aggregation": "mean", "task.size_sigma": 0.5},
         {"policy.aggregation": "{}:Equal"},
         {"policy.aggregation": "unbiased-harvesting"}
         | {"policy.scheduler": {"name": "unbiased-harvesting", "cycle_rounds": [1, 2, 3, 1, 2]}},

@@ -151,6 +151,19 @@ def test_the_matching_scheduler_keeps_the_cap_and_lets_equal_devices_take_turns(
     assert sorted(np.concatenate(served)) == list(range(6))
 
 
+@pytest.mark.parametrize("link", ["rate", "pilots", "stations"])
+def test_the_whole_band_is_used_on_the_best_deal_of_blocks(plans, link):
+    changes = LINKS[link] | {"link.blocks": 5, "policy.per_round": 3, "policy.power": "max"}
+    for plan in plans("ofdma", "whole-band", changes | {"policy.scheduler": "random"}):
+        quote, view = plan.quote, plan.view
+        assert quote.link.bandwidth_hz.sum() == pytest.approx(5e6)
+        rates = np.log1p(0.1 * view.access.block_gain(view.channel)[plan.devices])
+        deals = [rates[range(3), deal].sum() for deal in itertools.permutations(range(5), 3)]
+        assert rates[range(3), quote.access.block[plan.devices]].sum() == pytest.approx(max(deals))
+        narrow = view.quote(plan.devices, None, Resources(block=quote.access.block[plan.devices]))
+        assert quote.transfer.transmit_s.max() < narrow.transfer.transmit_s.max()
+
+
 def test_the_presets_meet_their_authors_code(play):
     at = {"network.positions_m": [[d, 0] for d in range(100, 501, 50)]}
     chen = next(play(at, "chen-ofdma"))
@@ -177,6 +190,8 @@ def test_the_presets_meet_their_authors_code(play):
         ("fdma", "equal", {"policy.scheduler": "matching"}, "policy.scheduler: 'matching' needs"),
         ("fdma", "least-time", {"link.power_max_w": "none"}, "needs a power cap"),
         ("ofdma", "matching", {"link.power_max_w": "none"}, "needs a power cap"),
+        ("fdma", "whole-band", {}, "'whole-band' needs link.access = 'ofdma'"),
+        ("ofdma", "whole-band", {"link.power_max_w": "none"}, "needs a power cap"),
         ("tdma", "least-time", {"link.frame_s": 1}, "link.frame_s"),
         ("fdma", "least-energy", {"policy.scheduler.least_work": 0.5}, "least_work"),
         ("fdma", "least-energy", {"policy.allocation.time_price_w": 1}, "link.access = 'tdma'"),

@@ -25,6 +25,14 @@ def noise(round):
 UNEVEN = {"rounds": 25, "link.sinr_threshold_db": 33}
 
 
+def test_the_plain_mean_ignores_the_sizes_of_the_data_sets():
+    changes = UNEVEN | {"policy.aggregation": "mean", "task.samples_per_device": [2, 20] * 5}
+    heard = [(n, *each) for n, each in enumerate(steps(changes, noise), 1) if len(each[0]) > 1]
+    assert heard
+    for round, arrived, step in heard:
+        np.testing.assert_allclose(step, noise(round)[arrived].mean(axis=0), atol=1e-5)
+
+
 def test_mifa_is_the_mean_of_the_table_of_latest_updates():
     sizes = np.arange(2, 22, 2)
     changes = UNEVEN | {"policy.aggregation": "latest-update", "task.samples_per_device": sizes}
