@@ -14,7 +14,7 @@ from windflower.core.settings import suggest
 from windflower.core.threads import one_blas_thread
 from windflower.engines.local import QuietFederation
 from windflower.server.loading import load_scenario
-from windflower.server.policies.registry import KINDS, prepare_policies
+from windflower.server.policies.registry import key_of, prepare_policies
 from windflower.server.record.checkpoint import load_checkpoint, save_checkpoint
 from windflower.server.round.federation import Federation
 from windflower.server.scenario.files import Source
@@ -87,7 +87,8 @@ def check_policy(
         Traceback (most recent call last):
         windflower.core.errors.UserError: ...on air...
     """
-    key = _key_of(policy, kind)
+    if (key := kind or key_of(policy)) not in POLICY_KEYS.values():
+        raise UserError(f"kind: unknown key '{key}'; {suggest(key, POLICY_KEYS.values())}")
     start_afresh()
     on_air = 0
     with blame_plugins(), one_blas_thread():
@@ -117,15 +118,6 @@ def accepted(
     if not fitting:
         raise UserError("\n".join(dict.fromkeys(refusals)))
     return fitting
-
-
-def _key_of(policy: Any, kind: str | None) -> str:
-    if kind is None:
-        bases = (policy if isinstance(policy, type) else type(policy)).__mro__
-        return POLICY_KEYS[next((k for k in KINDS if KINDS[k].base in bases), "scheduler")]
-    if kind not in POLICY_KEYS.values():
-        raise UserError(f"kind: unknown key '{kind}'; {suggest(kind, POLICY_KEYS.values())}")
-    return kind
 
 
 def _check(key: str, scenario: Scenario) -> int:
@@ -169,9 +161,8 @@ def _play(key: str, federation: Federation, quoting: bool = False) -> Iterator[_
             view.quote(np.flatnonzero(view.online)[: view.cap])
         plan = federation.plan(online[federation.round])
         settled = federation.close(plan, federation.train(plan)).arrivals.settlement
-        if (
-            asked := len(plan.order)
-        ) > plan.view.cap and federation.scenario.policy.scheduler.name != "all":
+        asked, scheduler = len(plan.order), federation.scenario.policy.scheduler.name
+        if asked > plan.view.cap and scheduler != "all":
             raise UserError(
                 f"{key}: in round {plan.round} it chose {asked} devices, and policy.per_round "
                 f"gives other schedulers {plan.view.cap}; choose at most view.cap"

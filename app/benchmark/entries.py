@@ -10,7 +10,7 @@ from windflower.core import plugins
 from windflower.core.errors import UserError
 from windflower.core.settings import suggest
 from windflower.server.policies.base import Policy
-from windflower.server.policies.registry import KINDS
+from windflower.server.policies.registry import KINDS, key_of
 from windflower.server.scenario.files import read_toml
 from windflower.server.scenario.keys import Table, flatten
 from windflower.server.scenario.layers import as_layer
@@ -104,7 +104,7 @@ def read_candidate(source: Source) -> Candidate:
         name, table = "Yours", dict(source)
     elif not isinstance(source, str | Path):
         name = getattr(source, "__name__", type(source).__name__)
-        table = {_key_for(source): source}
+        table = {key_of(source): source}
     elif (path := Path(source).expanduser()).suffix == ".toml":
         name, table, folder = path.stem, read_toml(path), path.parent
     elif path.suffix == ".py":
@@ -112,7 +112,7 @@ def read_candidate(source: Source) -> Candidate:
     else:
         with plugins.blame_plugins():
             found = plugins.load(str(source), "bench", KINDS["scheduler"].built_in)
-        name, table = path.name, {_key_for(found): str(source)}
+        name, table = path.name, {key_of(found): str(source)}
     name, keys = str(table.pop("name", name)), Table()
     for whole, value in flatten(table):
         prefix, world, tuned, key = _PARTS.findall(whole)[0]
@@ -123,12 +123,6 @@ def read_candidate(source: Source) -> Candidate:
         else:
             keys |= {prefix + tuned + k: v for k, v in as_layer({key: value}, folder).items()}
     return Candidate(name, keys)
-
-
-def _key_for(policy: object) -> str:
-    """Its class says what kind of policy it is. A function is a scheduler."""
-    own = policy if isinstance(policy, type) else type(policy)
-    return POLICY_KEYS[next((k for k in KINDS if issubclass(own, KINDS[k].base)), "scheduler")]
 
 
 def _with_files(key: str, value: Any, folder: Path) -> Any:

@@ -40,7 +40,9 @@ def report(
     ] = None,
     style: Annotated[
         list[str] | None,
-        typer.Option(metavar="FILE", help="ieee, or a matplotlib style file; may be repeated."),
+        typer.Option(
+            metavar="FILE", help="ieee, ieee-latex or a Matplotlib style file; may be repeated."
+        ),
     ] = None,
 ) -> None:
     """Report on a run, or compare runs; charts also as PDF and CSV, tables as CSV and LaTeX."""

@@ -153,6 +153,12 @@ def prepare_policies(scenario: Scenario) -> Scenario:
     return _with_options_of(policies, scenario)
 
 
+def key_of(policy: object) -> str:
+    """The key that a policy or its class is for. A function or a name is a scheduler."""
+    own = policy if isinstance(policy, type) else type(policy)
+    return POLICY_KEYS[next((k for k in KINDS if issubclass(own, KINDS[k].base)), "scheduler")]
+
+
 def policy_class(kind: str, name: str) -> type[Policy]:
     key = POLICY_KEYS[kind]
     base, method, built_in = KINDS[kind]
