@@ -41,7 +41,7 @@ def report(
     style: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="FILE", help="ieee, ieee-latex or a Matplotlib style file; may be repeated."
+            metavar="FILE", help="ieee, ieee-latex or a style file; may be repeated."
         ),
     ] = None,
 ) -> None:
