@@ -45,8 +45,8 @@ def report(
     """Report on a run, or compare a sweep's runs or several runs; returns the page's path.
 
     Each chart is also written as PDF and CSV, and each table as CSV and LaTeX. `out` defaults to
-    the folder itself if there is one, and else to a new folder under `runs/`. `style` is "ieee", a
-    matplotlib style file, a dictionary of matplotlib's settings, or a list of these.
+    the folder itself if there is one, and else to a new folder under `runs/`. `style` is "ieee",
+    "ieee-latex", a matplotlib style file, a dictionary of its settings, or a list of these.
 
     `choices` are `baseline`, `target`, `where`, `metrics` and `pivot`, as for `windflower report`.
     `target` is an accuracy from 0 to 1, and `where` maps keys to the values to keep.

@@ -52,8 +52,8 @@ _OURS: Style = {
     "svg.hashsalt": "windflower",
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
 }
-# IEEEtran sets text in Times and formulas in Computer Modern. STIX is matplotlib's own Times.
-_IEEE: Style = {
+# IEEEtran sets text in Times and formulas in Computer Modern. STIX looks like Times.
+_IEEE: dict[str, Any] = {
     "font.family": "STIXGeneral",
     "mathtext.fontset": "cm",
     "svg.fonttype": "path",  # a browser does not have these fonts
@@ -61,17 +61,26 @@ _IEEE: Style = {
 } | dict.fromkeys(
     ("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"), "black"
 )
+_NAMED = {
+    "ieee": _IEEE,
+    "ieee-latex": _IEEE
+    | {
+        "text.usetex": True,
+        "font.family": "serif",
+        "text.latex.preamble": r"\renewcommand\rmdefault{ptm}",
+    },
+}
 # It warns of the dates inside matplotlib's own Computer Modern, for every PDF.
 logging.getLogger("fontTools.ttLib.tables._h_e_a_d").setLevel(logging.ERROR)
 
 
 def load_style(sources: Iterable[str | Path | Style]) -> Style:
-    """Each source goes over the one before: "ieee", a matplotlib style file, or its settings."""
+    """Each source goes over the one before: a name, a matplotlib style file, or its settings."""
     style = matplotlib.RcParams()
     for source in sources:
         named = "style" if isinstance(source, Mapping) else f"style: {source}"
         if not isinstance(source, Mapping):
-            source = _IEEE if source == "ieee" else _read(Path(source).expanduser(), named)
+            source = _NAMED.get(str(source)) or _read(Path(source).expanduser(), named)
         for key, value in source.items():
             if key not in matplotlib.rcParams:
                 raise UserError(f"{named}: '{key}' is not one of matplotlib's settings")
@@ -102,7 +111,7 @@ def look_of(index: int) -> dict[str, Any]:
 def _read(path: Path, named: str) -> Style:
     """Matplotlib's own reader skips a line with a mistake, and the first one after a BOM."""
     if not path.is_file():
-        raise UserError(f"{named} is not a file; give ieee, or a matplotlib style file")
+        raise UserError(f"{named} is not a file; give ieee, ieee-latex or a matplotlib style file")
     lines = (re.sub(r'("[^"]*")|#.*', r"\1", line) for line in read_text(path, named).split("\n"))
     pairs = (line.partition(":") for line in lines if line.strip())
     return {key.strip(): value.strip().strip('"') for key, _, value in pairs}

@@ -8,21 +8,22 @@ import runpy
 import shlex
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
 
 import windflower
+from tests.manual import BLOCKS, PAGES, ROOT, Place, blocks
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 GENERATED = {"api.md", "figures.md", "scenarios.md"}
 MAX_WORDS = 29_000
-BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
-FILE_NAME = re.compile(r"# ([\w/-]+\.(?:py|toml))\n")
 COMMAND = re.compile(r"(windflower|python \S+\.py)( [^$`|&;<>*~]*)?")
-NOT_RUN = {"console", "text"}
+READERS_FILES = {
+    "titanic.csv": "Survived,Age,Cabin\n0,22,\n1,38,C85\n",
+    "fingerprints.csv": "x_m,y_m,rssi_dbm\n0,1,-60\n2,3,-70\n",
+}
+IN_THE_PROSE = {"benchmark.md": "windflower bench case.toml --quick --world air"}
+"""Commands that use a page's file, where the page has them only in a table or a sentence."""
 PUBLIC = sorted(windflower._HOMES)
 PRELOADED = ["cli", "runs", "sweeps.study", "reports.api", "learning.training.neural"]
 
@@ -111,23 +112,34 @@ def test_a_docstrings_example_holds(name, tmp_path, monkeypatch):
     assert not doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example).failed
 
 
+def test_every_block_but_plain_text_has_a_place_that_runs_it():
+    assert [each for each in BLOCKS if not each.place and each.language != "text"] == []
+    assert all(map(blocks, Place))
+    assert 2 * len(BLOCKS) == sum(page.read_text().count("```") for page in PAGES)
+
+
+def test_the_readme_still_has_the_commands_that_ci_relies_on():
+    assert re.findall(r"(?m)^make \w+", blocks(Place.CHECKOUT)[0].code) == ["make run", "make test"]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_block_says_whether_it_is_run(page):
-    languages = {language for _, language, _ in BLOCK.findall(page.read_text())}
-    assert languages <= {"sh", "python", "toml", *NOT_RUN}
+def test_a_saved_file_is_used(page):
+    found = blocks(Place.EMPTY_FOLDER, page.name)
+    for index, block in enumerate(found, 1):
+        later = "".join(each.code for each in found[index:]) + IN_THE_PROSE.get(page.name, "")
+        assert not block.file or block.file in later or f"from {Path(block.file).stem} " in later
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", sorted({each.page for each in blocks(Place.EMPTY_FOLDER)}))
 def test_a_page_can_be_followed_in_an_empty_folder(shell, page):
     """A block that starts with a file's name is saved. Other TOML is loaded, and code is run."""
-    for _, language, indented in BLOCK.findall(page.read_text()):
-        code = textwrap.dedent(indented)
-        if language in NOT_RUN:
-            continue
-        if name := FILE_NAME.match(code):
-            Path(name[1]).parent.mkdir(parents=True, exist_ok=True)
-            Path(name[1]).write_text(code)
+    for block in blocks(Place.EMPTY_FOLDER, page):
+        language, code = block.language, block.code
+        for name in filter(code.__contains__, READERS_FILES):
+            Path(name).write_text(READERS_FILES[name])
+        if block.file:
+            block.save(Path())
         elif language == "sh":
             shell(code)
         elif language == "python":
@@ -139,6 +151,7 @@ def test_a_page_can_be_followed_in_an_empty_folder(shell, page):
                 "import windflower\nwindflower.load_scenario('snippet.toml')"
             )
             shell("python snippet.py")
+    shell(IN_THE_PROSE.get(page, ""))
 
 
 @pytest.mark.slow

@@ -2,22 +2,32 @@
 
 import os
 import pty
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import time
 import tomllib
-from contextlib import ExitStack, contextmanager
-from importlib.metadata import packages_distributions, requires
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.metadata import distributions, packages_distributions, requires
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from tests.manual import ROOT
+
 PATIENCE_S = 240
-PYPROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+STAND_INS = {
+    "scp": 'exec cp "$1" "$2" "$HOME/../${3%:}"',
+    "sudo": 'exec "$@"',
+    "apt": 'exec apt-get --simulate "$@"',
+    "loginctl": 'test "$*" = enable-linger',
+}
+"""For the programs that would change this machine, or need another."""
 
 
 def needed(requirements):
@@ -45,6 +55,9 @@ class Host:
         self.process, self._log = None, root / f"{name}.log"
         self._site = root / f"{name}-site"
         self._site.mkdir()
+        self.folder = self.home  # of the terminal that `type` uses
+        self.sensors = root / f"{name}-sensors"  # the host's /sys/class
+        self.sensors.mkdir()
         path = [root / "bin", Path(sys.executable).parent, *os.get_exec_path()]
         self._options = {
             "cwd": self.home,
@@ -55,10 +68,34 @@ class Host:
                 "OMP_NUM_THREADS": "1",
                 "FLWR_TELEMETRY_ENABLED": "0",
                 "FLWR_DISABLE_UPDATE_CHECK": "1",
+                "SYSTEMD_OFFLINE": "1",
             },
             "stderr": subprocess.STDOUT,
             "text": True,
         }
+
+    def clone(self):
+        """Put the repository in ~/windflower. pip downloads nothing: it finds our packages."""
+        names = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True)
+        for name in filter(lambda name: (ROOT / name).is_file(), names.split("\0")):
+            (self.home / "windflower" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, self.home / "windflower" / name)
+        packages = dict.fromkeys(str(each.locate_file("")) for each in distributions())
+        self._options["env"] |= {
+            "PYTHONPATH": os.pathsep.join([str(self._site), *packages]),
+            "PIP_NO_INDEX": "1",
+            "PIP_NO_BUILD_ISOLATION": "0",  # which pip reads as: do not isolate
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        }
+        return self.home / "windflower"
+
+    def type(self, script):
+        """Run commands in a terminal, which keeps its folder and variables for the next ones."""
+        state = self._log.with_suffix(".state")
+        output = self.run(f'cd "$1"\n{script}\nenv -0 > "$2"', self.folder, state)
+        self._options["env"] = dict(each.split("=", 1) for each in state.read_text().split("\0")[:-1])
+        self.folder = Path(self._options["env"]["PWD"])
+        return output
 
     def install(self, *groups):
         """From now on, only these of pyproject.toml's dependency groups can be imported."""
@@ -126,7 +163,16 @@ class Host:
             self.process.send_signal(signal.SIGINT)
             self.process.wait(60)
 
+    def switch_off(self):
+        """Also ends what a command left behind, such as Flower's own SuperLink."""
+        self.stop()
+        for pid in subprocess.check_output(["ip", "netns", "pids", self.namespace]).split():
+            with suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGKILL)
+
     def _shell(self, script, *arguments):
+        # `ip netns exec` gives each command mounts of its own.
+        script = f"mount --bind {shlex.quote(str(self.sensors))} /sys/class\n{script}"
         return ["ip", "netns", "exec", self.namespace, "bash", "-ec", script, "bash", *arguments]
 
 
@@ -137,15 +183,16 @@ def hosts(tmp_path_factory):
         pytest.skip("needs root, iproute2 and nginx")
     root = tmp_path_factory.mktemp("hosts")
     (root / "bin").mkdir()
-    (root / "bin/scp").write_text(f'#!/bin/sh\nexec cp "$1" "$2" "{root}/${{3%:}}"\n')
-    (root / "bin/scp").chmod(0o755)
+    for name, line in STAND_INS.items():
+        (root / "bin" / name).write_text(f"#!/bin/sh\n{line}\n")
+        (root / "bin" / name).chmod(0o755)
     hosts = {name: Host(name, root) for name in ("server", "pi-a", "pi-b")}
     server = hosts["server"].namespace
     with ExitStack() as cleanup:
         for number, host in enumerate(hosts.values(), 1):
             ip(f"netns add {host.namespace}")
             cleanup.callback(ip, f"netns delete {host.namespace}")
-            cleanup.callback(host.stop)
+            cleanup.callback(host.switch_off)
             if number == 1:
                 ip(f"-n {server} link add lan type bridge")
             else:

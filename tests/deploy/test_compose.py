@@ -9,7 +9,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,14 +16,15 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import windflower
+from tests.manual import ROOT, Place, blocks
 
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif("WINDFLOWER_TEST_COMPOSE" not in os.environ, reason="run .ci/compose"),
 ]
-COMPOSE = ["docker", "compose", "--project-name", "windflower-test", "--ansi", "never"]
+FIXED = {"COMPOSE_PROJECT_NAME": "windflower-test", "COMPOSE_ANSI": "never", "WINDFLOWER_DATA": ""}
 OWNER = 4321 if os.geteuid() == 0 else os.geteuid()
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 UP = "up", "--no-build", "--exit-code-from", "job"
 
 PROBE = """
@@ -45,11 +45,11 @@ def compose(tmp_path):
     project.mkdir()
     os.chown(project, OWNER, -1)
 
-    def compose(*words, status=0, **variables):
+    def compose(*words, program=("docker", "compose"), status=0, **variables):
         done = subprocess.run(
-            [*COMPOSE, *words],
-            cwd=Path(__file__).parents[2],
-            env=os.environ | {"PROJECT": str(project), "WINDFLOWER_DATA": ""} | variables,
+            [*program, *words],
+            cwd=ROOT,
+            env=os.environ | FIXED | {"PROJECT": str(project)} | variables,
             capture_output=True,
             text=True,
             timeout=400,
@@ -62,10 +62,17 @@ def compose(tmp_path):
     compose("down", "--volumes", "--timeout", "1")
 
 
+def test_the_manuals_command_runs_the_demonstration(compose, run):
+    for block in blocks(Place.DOCKER):
+        compose(block.code, program=("bash", "-ec"))
+    (folder,) = (compose.project / "runs").iterdir()
+    local = run("usem-svm", {"rounds": 20, "network.devices": 4, "task.stacked": False})
+    assert_frame_equal(windflower.load(folder).devices, local.devices)
+
+
 @pytest.mark.parametrize(
     ("scenario", "changes"),
     [
-        ("usem-svm", {"rounds": 4, "network.devices": 5}),
         (
             "pagnn-mnist",
             {

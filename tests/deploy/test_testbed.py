@@ -1,4 +1,4 @@
-"""The guide in docs/deployment.md, run as it is written, and the testbed that it leaves."""
+"""The manual's blocks for a testbed, run as they are written, and the testbed that they leave."""
 
 import importlib
 import json
@@ -18,11 +18,15 @@ from pandas.testing import assert_frame_equal
 
 import windflower
 from windflower.core.build import build
+from tests.manual import Place, blocks
 
 pytestmark = pytest.mark.slow
 
-GUIDE = (Path(__file__).parents[2] / "docs/deployment.md").read_text()
 BOARDS = ("pi-a", "pi-b")
+WHO = {"every machine": ("server", *BOARDS), "the server": ("server",)}
+WHO |= {"each board": BOARDS, "a board": BOARDS[:1]}
+INSTALL, SET_UP, OWN_FILES, FIT = "1.", ("2.", "3.", "4.", "5."), "6.", "Fit the compute model"
+"""How the headings begin that have their own turn. The last test follows all the others."""
 GATEWAY, CONTROL = "192.168.50.1:8443", "127.0.0.1:9093"
 
 STATUSES = """
@@ -51,21 +55,30 @@ class Bench(PowerMeter):
 """
 
 
-def follow(hosts, step):
-    """Carry out each block of one step, on the hosts that its first line names."""
-    section = re.search(rf"^### {step}\. .*?(?=^### )", GUIDE, re.M | re.S)[0]
-    blocks = re.findall(r"```\w+\n# On (.*?)\n(.*?)```", section, re.S)
-    assert len(blocks) == section.count("```") // 2 > 0
-    for place, text in blocks:
-        for name in BOARDS if place.startswith("each board") else ["server"]:
+def under(headings):
+    return [each for each in blocks(Place.TESTBED) if each.heading.startswith(headings)]
+
+
+def follow(hosts, chosen):
+    """Carry out each block on the hosts that its first line names. Returns what they printed."""
+    assert chosen
+    output = ""
+    for block in chosen:
+        place, _, text = block.code.removeprefix("# On ").partition("\n")
+        for name in WHO[place.partition(",")[0]]:
             host, own = hosts[name], text if name == "server" else text.replace("pi-a", name)
-            if ", in ~/" in place:
-                (host.home / place.partition("~/")[2]).write_text(own)
+            if block.file:
+                block.save(host.home)
             elif place.endswith("leave it running"):
-                host.start(own)
-                host.wait_for("Ready" if name == "server" else " joins ")
+                start(host, own)
             else:
-                host.run(own)
+                output += host.type(own)
+    return output
+
+
+def start(host, command):
+    host.start(command)
+    host.wait_for("Ready" if host.name == "server" else " joins ")
 
 
 def commands(process):
@@ -81,10 +94,12 @@ def statuses(host, address, *paths):
 
 @pytest.fixture(scope="module")
 def lab(hosts):
+    for host in hosts.values():
+        host.clone()
+    follow(hosts, under(INSTALL))
     for name in BOARDS:
         hosts[name].install("device")
-    for step in (2, 3, 4, 5):
-        follow(hosts, step)
+    follow(hosts, under(SET_UP))
     return hosts
 
 
@@ -260,7 +275,7 @@ def test_boards_train_on_their_own_files_and_measure_their_energy(lab):
     assert "pip install --group device-tables" in refused
     for name in BOARDS:
         lab[name].install("device", "device-tables")
-    follow(lab, 6)
+    follow(lab, under(OWN_FILES))
     own = windflower.load(server.home / "own-run")
     assert own.devices.groupby("device").samples.max().tolist() == [30, 44]
     assert own.summary["final_accuracy"] > 0.9
@@ -268,6 +283,11 @@ def test_boards_train_on_their_own_files_and_measure_their_energy(lab):
     assert (trained.measured_j > 0).tolist() == (trained.device == 1).tolist()
     fitted = tomllib.loads(server.run("windflower fit-compute own-run"))["compute"]
     assert fitted["round_j"] == pytest.approx([0.5, trained.measured_j.mean()], rel=1e-5)
+
+    server.run("cp -r own-run one-epoch")
+    words = "own.toml --superlink testbed --no-report --set task.local_epochs=4 --out four-epochs"
+    server.run(f"windflower run {words}")
+    assert re.search(r"Device 1: \d+ measurements", follow(lab, under(FIT)))
 
 
 def test_a_key_that_the_server_does_not_know_is_refused(lab):
@@ -280,3 +300,27 @@ def test_a_key_that_the_server_does_not_know_is_refused(lab):
     server.run("scp -r testbed/bundles/pi-b pi-b:")
     board.start("windflower device pi-b")
     server.run("until windflower testbed status testbed | grep 'pi-b *online'; do sleep 1; done")
+
+
+def test_the_rest_of_the_manual_sets_up_meters_and_a_testbed_that_boots(lab):
+    sensors = {
+        "hwmon/hwmon0/name": "ina219",
+        "hwmon/hwmon0/power1_input": "20000000",
+        "hwmon/hwmon0/shunt_resistor": "10000",
+        "power_supply/BAT0/power_now": "7000000",
+    }
+    for name, value in sensors.items():
+        (lab["pi-a"].sensors / name).parent.mkdir(parents=True, exist_ok=True)
+        (lab["pi-a"].sensors / name).write_text(value)
+    done = under((INSTALL, *SET_UP, OWN_FILES, FIT))
+    output = follow(lab, [each for each in blocks(Place.TESTBED) if each not in done])
+    assert re.findall(r"reads (\S+) W", output) == ["2", "7"]
+    lab["pi-a"].wait_for("measured by ina")
+
+    for host in reversed(lab.values()):
+        host.stop()
+    for host in lab.values():  # as systemd would, at boot
+        (unit,) = (host.home / ".config/systemd/user/default.target.wants").iterdir()
+        start(host, re.search("ExecStart=(.*)", unit.read_text())[1].replace("%h", "~"))
+    lab["server"].run(f"{RUN} --set rounds=1 --out booted")
+    assert windflower.load(lab["server"].home / "booted").summary["delivered"] == 2

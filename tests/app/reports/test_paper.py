@@ -51,9 +51,16 @@ def typeset(folder, body):
     assert done.returncode == 0, done.stdout
     log = (folder / "paper.log").read_text(errors="replace")
     assert re.findall(r"Overfull.*|Shrunk|Float too large.*|Missing character.*", log) == []
-    return subprocess.check_output(["pdffonts", "paper.pdf"], cwd=folder, text=True).split("\n")[
-        2:-1
-    ]
+    return fonts_of(folder / "paper.pdf")
+
+
+def fonts_of(pdf):
+    listed = subprocess.check_output(["pdffonts", pdf], text=True)
+    return [line.split() for line in listed.splitlines()[2:]]
+
+
+def names(fonts):
+    return {font[0].partition("+")[2] for font in fonts}
 
 
 def test_a_study_goes_into_a_paper(tmp_path, command):
@@ -61,7 +68,7 @@ def test_a_study_goes_into_a_paper(tmp_path, command):
     results = windflower.sweep(tmp_path / "study.toml", out=tmp_path / "s", jobs=1, report=False)
     assert (len(results), results.error.count()) == (350, 0)
     metrics = "accuracy,energy,energy-to-target"
-    common = {"style": "ieee", "baseline": "Round robin", "target": 0.9}
+    common = {"style": "ieee-latex", "baseline": "Round robin", "target": 0.9}
     one = {"where": {"sinr_threshold_db": 30}, "metrics": "accuracy,loss"}
     windflower.report(results, out=tmp_path / "one", **one, **common)
     line = ["report", tmp_path / "s", "--out", tmp_path / "all", "--metrics", metrics]
@@ -84,11 +91,13 @@ def test_a_study_goes_into_a_paper(tmp_path, command):
         elif name.endswith(".pdf"):
             body.append(rf"\begin{{figure}}\includegraphics{{{name}}}\caption{{A}}\end{{figure}}")
         body += [r"\clearpage Text."] * (len(body) % 12 == 0)
-    fonts = [line.split() for line in typeset(tmp_path, body)]
-    # Times for the text and Computer Modern for formulas, in the paper and in its figures.
-    families = {re.sub(r".*\+(nimbusrom|stixgeneral|cm).*", r"\1", f[0].lower()) for f in fonts}
-    assert families == {"nimbusrom", "stixgeneral", "cm"}
+    fonts = typeset(tmp_path, body)
     assert all(font[-5] == "yes" and font[2] != "3" for font in fonts)
+    # The figures bring no font that the same paper lacks without them.
+    (tmp_path / "plain").mkdir()
+    plain = typeset(tmp_path / "plain", [r"Text. {\footnotesize Text, with $V=1$.}"])
+    figures = [font for path in tmp_path.glob("*/report-files/*.pdf") for font in fonts_of(path)]
+    assert names(figures) == {"NimbusRomNo9L-Regu", "CMMI8", "CMR8"} <= names(plain)
 
 
 def test_any_table_fits_and_any_name_compiles(tmp_path):
