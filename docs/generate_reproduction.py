@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 
 from windflower.figures.catalogue import FIGURES
-from windflower.figures.definitions import definition, title
 from windflower.figures.panels import MEAN_ACCURACY
 from windflower.reports.comparison_tables import means_table
 from windflower.reports.groups import gather
@@ -31,11 +30,11 @@ def block(folder: Path, name: str) -> str | None:
     if not (folder / f"{name}.png").exists():
         return None
     first = FIGURES[name][0]
-    if (folder / first.name / "sweep.toml").read_text("utf-8") != definition(first, quick=False):
+    if (folder / first.name / "sweep.toml").read_text("utf-8") != first.definition(quick=False):
         sys.exit(f"{folder / first.name} is not the full-size figure; run it without --quick")
     shutil.copyfile(folder / f"{name}.png", DOCS / "images" / f"{name}.png")
-    seeds = tomllib.loads(definition(first, quick=False))["sweep"]["seeds"]
-    parts = [f"{title(first)}. Seeds: {seeds}.", f"![{title(first)}](images/{name}.png)"]
+    seeds = tomllib.loads(first.definition(quick=False))["sweep"]["seeds"]
+    parts = [f"{first.title}. Seeds: {seeds}.", f"![{first.title}](images/{name}.png)"]
     if MEAN_ACCURACY in first.measures:
         gathered = gather([folder / first.name])
         parts.append(markdown(means_table(gathered, first.measures)))

@@ -3,13 +3,17 @@
 To add one, put its sweep's definition in sweeps/, and its entry in `FIGURES`.
 """
 
+import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from windflower.figures import panels
 from windflower.figures.panels import Panel, accuracy, against, spending
 from windflower.reports.measures import ACCURACY, DELIVERED, ENERGY, SCHEDULED, TIME, Measure
+from windflower.server.scenario.files import to_toml
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,28 @@ class Experiment:
     baseline: str | None = None
     """What the others are compared with, as for `windflower report`."""
 
+    @property
+    def title(self) -> str:
+        return self.definition(quick=False).partition("\n")[0].removeprefix("# ")
+
+    @property
+    def shrinkage(self) -> str:
+        changes = ", ".join(f"{key} = {value}" for key, value in self.quick.items())
+        return f"Quick run, smaller than the paper's: {changes}."
+
+    def definition(self, quick: bool) -> str:
+        text = (Path(__file__).parent / "sweeps" / f"{self.name}.toml").read_text(encoding="utf-8")
+        if not quick:
+            return text
+        root = tomllib.loads(text)
+        for dotted, value in self.quick.items():
+            *parents, key = dotted.split(".")
+            table = root
+            for parent in parents:
+                table = table.setdefault(parent, {})
+            table[key] = value
+        return f"# {self.title}\n# {self.shrinkage}\n{to_toml(root)}"
+
 
 _THRESHOLD, _ARRIVALS = "link.sinr_threshold_db", "energy.arrival_rate_hz"
 
@@ -36,7 +62,7 @@ def _scheduling(name: str, key: str, baseline: str) -> list[Experiment]:
 def _digits(name: str, baseline: str | None = None) -> list[Experiment]:
     measures = [ACCURACY, panels.MEAN_ACCURACY, panels.SETTLING, DELIVERED]
     quick = {"sweep.seeds": 3, "task.dataset": "mnist-5k"}
-    return [Experiment(name, [accuracy()], measures, quick, baseline)]
+    return [Experiment(name, [accuracy], measures, quick, baseline)]
 
 
 def _links(name: str, key: str) -> Experiment:
@@ -52,15 +78,12 @@ def _radio(
     return Experiment(name, charts, [*drawn, DELIVERED], {"sweep.seeds": seeds}, baseline)
 
 
-def _cifar(name: str, energy: Panel, baseline: str) -> list[Experiment]:
+def _cifar(name: str, energy: str, baseline: str) -> list[Experiment]:
     measures = [ACCURACY, panels.MEAN_ACCURACY, panels.UNSTEADINESS, DELIVERED]
     measures += [ENERGY, panels.TRANSMITTING, TIME]
     quick = {"sweep.seeds": 3, "rounds": 10, "task.dataset": "mnist-5k", "task.evaluate_every": 2}
-    return [Experiment(name, [accuracy(), energy], measures, quick, baseline)]
+    return [Experiment(name, [accuracy, partial(spending, energy)], measures, quick, baseline)]
 
-
-_TRANSMITTING = spending("Transmit energy", "transmit_j")
-_ALL_ENERGY = spending("Energy spent", "receive_j", "compute_j", "transmit_j", "idle_j")
 
 FIGURES: dict[str, list[Experiment]] = {
     "hamdi-2": _scheduling("hamdi-2", _THRESHOLD, "Round robin"),
@@ -77,13 +100,13 @@ FIGURES: dict[str, list[Experiment]] = {
         _links("yuan-2-interference", "network.interference_factor"),
         _links("yuan-2-devices", "network.devices"),
     ],
-    "yuan-3": _cifar("yuan-3", _TRANSMITTING, "PDGNet"),
-    "yuan-4": _cifar("yuan-4", _ALL_ENERGY, "Sample+PDG"),
-    "yuan-5": _cifar("yuan-5", _ALL_ENERGY, "Sample+PDG"),
+    "yuan-3": _cifar("yuan-3", "transmit_j", "PDGNet"),
+    "yuan-4": _cifar("yuan-4", "energy_j", "Sample+PDG"),
+    "yuan-5": _cifar("yuan-5", "energy_j", "Sample+PDG"),
     "chen-ofdma": [
         Experiment(
             "chen",
-            [accuracy()],
+            [accuracy],
             [ACCURACY, panels.MEAN_ACCURACY, DELIVERED],
             {"sweep.seeds": 2, "rounds": 20, "task.dataset": "mnist-5k"},
             "Matching",

@@ -5,23 +5,14 @@ from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
-from matplotlib.axes import Axes
 
 from windflower.core.arrays import Floats
+from windflower.reports.columns import column_named
 from windflower.reports.digest import read_columns, read_history
-from windflower.reports.drawing import (
-    Chart,
-    Curve,
-    curve_data,
-    draw_curves,
-    fit_scale,
-    label_axes,
-    whole_ticks,
-)
+from windflower.reports.drawing import Chart
 from windflower.reports.groups import Group
 from windflower.reports.learning_charts import accuracy_chart
-from windflower.reports.measures import Measure, chart_along, series_along, summarised
-from windflower.reports.statistics import margins
+from windflower.reports.measures import Measure, chart_along, summarised
 from windflower.results import Run
 
 Panel: TypeAlias = Callable[[Sequence[Group]], Chart]
@@ -30,44 +21,29 @@ SETTLED_WITHIN = 0.02
 
 
 def against(key: str, measure: Measure) -> Panel:
-    return lambda groups: chart_along(series_along(groups, key), key, measure)
-
-
-def accuracy(cost: str = "round") -> Panel:
-    """`cost` is round, energy_j or elapsed_s."""
-    return lambda groups: replace(
-        accuracy_chart({each.name(): list(each.histories.values()) for each in groups}, cost),
-        caption="",
-    )
-
-
-def spending(title: str, *columns: str) -> Panel:
-    """The running total of these columns of devices.csv, against rounds."""
-
-    def spent_j(run: Run) -> Floats:
-        joules: Floats = _devices(run, *columns).sum(axis=0)
-        return np.cumsum(joules.reshape(run.summary["rounds"], -1).sum(axis=1), dtype=np.float64)
+    """A line for the groups that differ only in the numeric `key`."""
 
     def chart(groups: Sequence[Group]) -> Chart:
-        curves = []
-        for look, group in enumerate(groups):
-            totals = np.stack([spent_j(run) for run in group.runs.values()])
-            rounds = np.arange(1.0, totals.shape[1] + 1)
-            curves.append(Curve(group.name(), rounds, totals.mean(axis=0), margins(totals), look))
-
-        def draw(axes: Axes) -> None:
-            fit_scale(axes, "y", np.array([curve.y[-1] for curve in curves]), ratio=10)
-            draw_curves(axes, curves)
-            whole_ticks(axes.xaxis)
-            label_axes(axes, "Round", f"{title} so far (J)")
-
-        return Chart("spending", title, "", draw, curve_data(curves, "Round", f"{title} (J)"))
+        series: dict[str, list[Group]] = {}
+        for group in groups:
+            series.setdefault(group.name(k for k in group.labels if k != key), []).append(group)
+        return chart_along(series, key, measure)
 
     return chart
 
 
-def _devices(run: Run, *columns: str) -> Floats:
-    return read_columns(run.path / "devices.csv", *columns)
+def accuracy(groups: Sequence[Group]) -> Chart:
+    histories = {each.name(): list(each.histories.values()) for each in groups}
+    return replace(accuracy_chart(histories, "round"), caption="")
+
+
+def spending(column: str, groups: Sequence[Group]) -> Chart:
+    runs = {each.name(): list(each.runs.values()) for each in groups}
+    return replace(column_named(column).chart(runs), name="spending")
+
+
+def _devices(run: Run, column: str) -> Floats:
+    return read_columns(run, "devices.csv", column)
 
 
 def _efficiency(run: Run) -> float:

@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 from windflower.core.errors import RunError, UserError
 from windflower.core.settings import suggest
 from windflower.figures.catalogue import FIGURES, Experiment
-from windflower.figures.definitions import check_unedited, definition, shrinkage, title
 from windflower.reports.baseline import choose_baseline
 from windflower.reports.comparison_tables import differences_table, means_table, ratios_table
 from windflower.reports.drawing import Chart, render
@@ -51,14 +50,20 @@ def reproduce(
     folder = Path(out or f"runs/figures{'-quick' * quick}").expanduser().resolve()
     check_page_free(folder)
     for experiment in (each for experiments in chosen.values() for each in experiments):
-        check_unedited(experiment, folder / experiment.name / _DEFINITION)
+        copy = folder / experiment.name / _DEFINITION
+        ours = {experiment.definition(shrunk).encode() for shrunk in (False, True)}
+        if copy.exists() and copy.read_bytes() not in ours:
+            raise UserError(
+                f"{copy} differs from Windflower's own definition and would be overwritten; move "
+                "it elsewhere and run it with `windflower sweep`, or choose another --out"
+            )
     sections: list[Section] = []
     runs = skipped = 0
     for name, experiments in chosen.items():
         for experiment in experiments:
             if progress:
-                print(title(experiment), file=sys.stderr, flush=True)
-            text, home = definition(experiment, quick), folder / experiment.name
+                print(experiment.title, file=sys.stderr, flush=True)
+            text, home = experiment.definition(quick), folder / experiment.name
             grid, store = make_grid(tomllib.loads(text)), folder / "runs"
             study = run_study(grid, home, jobs=jobs, report=False, progress=progress, store=store)
             (home / _DEFINITION).write_text(text, encoding="utf-8")
@@ -96,11 +101,11 @@ def _section(experiment: Experiment, home: Path, quick: bool) -> Section:
         ratios_table(gathered, measures, baseline),
     ]
     if quick:
-        charts = [_stamped(chart, shrinkage(experiment)) for chart in charts]
+        charts = [_stamped(chart, experiment.shrinkage) for chart in charts]
         tables = [replace(each, caption=f"{each.caption} Quick run.") for each in tables]
     prefix = f"{experiment.name}{'-quick' * quick}-"
     return Section(
-        title(experiment),
+        experiment.title,
         [replace(chart, name=prefix + chart.name) for chart in charts],
         [replace(table, name=prefix + table.name, folded=True) for table in tables],
     )

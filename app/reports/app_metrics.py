@@ -1,15 +1,15 @@
 """A Flower app's own metrics, and what its exchanges cost on air."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from matplotlib.axes import Axes
 
-from windflower.reports.drawing import Chart, Curve, draw_curves, label_axes, whole_ticks
+from windflower.core.errors import UserError
+from windflower.reports.drawing import Chart, Curve, draw_by_round
 from windflower.reports.page import Section
-from windflower.reports.side_tables import query
 from windflower.reports.tables import Cell, Table
 from windflower.server.flower.marks import AIR, SERVER
 
@@ -20,12 +20,11 @@ _PLACES = {"train": "in training", "evaluate": "on the devices", SERVER: "on the
 
 def read_metrics(folder: Path) -> dict[tuple[str, ...], pl.DataFrame]:
     """Each metric's rounds and values, by its phase and name."""
-    curves = query(folder / "metrics.csv", _KINDS, _curves)
-    return curves.partition_by("phase", "name", as_dict=True)
+    return _query(folder, _curves).partition_by("phase", "name", as_dict=True)
 
 
 def metrics_section(folder: Path) -> Section:
-    costs = query(folder / "metrics.csv", _KINDS, _costs)
+    costs = _query(folder, _costs)
     charts, rows = list[Chart](), list[tuple[Cell, ...]]()
     for (phase, name), curve in read_metrics(folder).items():
         source = "The strategy's aggregate" if curve["whole"].all() else "The arrivals' mean"
@@ -33,7 +32,10 @@ def metrics_section(folder: Path) -> Section:
         rows.append((name, phase, source, curve["value"][0], curve["value"][-1]))
         if len(charts) < MAX_CHARTS and name != "num-examples" and not name.endswith("]"):
             title = f"{name}, {_PLACES.get(phase, phase)}"
-            draw, data = partial(_draw, curve), {"Round": curve["round"], name: curve["value"]}
+            rounds, values = curve["round"].to_numpy(), curve["value"].to_numpy()
+            line = Curve("", rounds, values, np.full(len(values), np.nan))
+            draw = partial(draw_by_round, curves=[line], label=name)
+            data = {"Round": rounds, name: values}
             charts.append(Chart(f"metric-{len(charts) + 1}", title, f"{source}.", draw, data))
     header = ["Metric", "Phase", "Source", "First", "Last"]
     caption = "metrics.csv has every device's own values, also of replies that did not arrive."
@@ -77,8 +79,15 @@ def _costs(rows: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def _draw(curve: pl.DataFrame, axes: Axes) -> None:
-    rounds, values = curve["round"].cast(float).to_numpy(), curve["value"].to_numpy()
-    whole_ticks(axes.xaxis)
-    draw_curves(axes, [Curve("", rounds, values, np.full(len(values), np.nan))])
-    label_axes(axes, "Round", curve["name"][0])
+def _query(folder: Path, ask: Callable[[pl.LazyFrame], pl.LazyFrame]) -> pl.DataFrame:
+    """A run without metrics.csv has no rows in it."""
+    path, schema = folder / "metrics.csv", pl.Schema(_KINDS)
+    if not path.exists() or not path.stat().st_size:
+        return ask(pl.LazyFrame(schema=schema)).collect()
+    try:
+        rows = pl.scan_csv(path, glob=False, infer_schema=False, schema_overrides=schema)
+        plain = pl.col(pl.String).str.replace(r"^'([=+@\t\r-])", "$1")  # undoes `as_text`
+        return ask(rows.select(*_KINDS).with_columns(plain)).collect()
+    except (OSError, pl.exceptions.PolarsError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UserError(f"{path} is damaged ({cause}); restore it, or move it away") from None

@@ -15,11 +15,10 @@ def choose_baseline(gathered: Gathered, wanted: str | Mapping[str, Any] | None) 
     `wanted` is a value, or `KEY=VALUE`, or several of these with commas between. If it marks
     one group alone, everyone is compared with that group, so it is named by all of its keys.
     """
-    keys, groups = gathered.keys, gathered.groups
+    keys, groups = gathered.varying, gathered.groups
     if wanted is None:
         named = [key for key in keys if not all(is_number(g.labels[key]) for g in groups)]
-        varying = [key for key in (*named, *keys) if len({g.labels[key] for g in groups}) > 1]
-        baseline = {key: groups[0].labels[key] for key in varying[:1]}
+        baseline = {key: groups[0].labels[key] for key in (named or keys)[:1]}
     else:
         baseline = dict(_only_match(groups, part.strip()) for part in _parts(groups, wanted))
     marked = [group for group in groups if baseline.items() <= group.labels.items()]

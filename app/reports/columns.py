@@ -1,7 +1,7 @@
 """Any recorded column, as a curve over the rounds and as one figure for a run."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import NamedTuple
@@ -9,23 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from windflower.core.arrays import Floats
+from windflower.core.arrays import Floats, Ints
 from windflower.core.errors import UserError
 from windflower.core.settings import suggest
 from windflower.reports.app_metrics import read_metrics
 from windflower.reports.digest import MAX_STEPS
-from windflower.reports.drawing import (
-    Chart,
-    Curve,
-    curve_data,
-    draw_curves,
-    fit_scale,
-    label_axes,
-    whole_ticks,
-)
+from windflower.reports.drawing import Chart, Curve, curve_data, draw_by_round, fit_scale
 from windflower.reports.labels import is_number
 from windflower.reports.measures import Measure
-from windflower.reports.numbers import heading, stem
+from windflower.reports.numbers import heading, lowered, stem
 from windflower.reports.statistics import margins
 from windflower.results import Run
 from windflower.server.record.reading import StoredTable
@@ -60,10 +52,8 @@ class Column:
 
     @property
     def measure(self) -> Measure:
-        words = self.heading
-        words = words if words[1:2].isupper() else words[:1].lower() + words[1:]
-        is_cost = self.key.endswith(("_j", "_s", "_w"))
-        return Measure(self.name, f"{self.way.title()} {words}", self._figure, is_cost)
+        label = f"{self.way.title()} {lowered(self.heading)}"
+        return Measure(self.name, label, self._figure, self.key.endswith(("_j", "_s", "_w")))
 
     def chart(self, series: Mapping[str, Sequence[Run]], looks: Sequence[int] = ()) -> Chart:
         """The mean over each series' runs, at the rounds in which all of them have a value."""
@@ -81,7 +71,15 @@ class Column:
             label = re.sub(r"( \(.*\))?$", r" so far\1", label, count=1)
         pooled = any(run.summary["rounds"] > MAX_STEPS for runs in series.values() for run in runs)
         caption = f"The rounds are pooled into {MAX_STEPS} steps." * pooled
-        draw, data = partial(_draw, curves, label), curve_data(curves, "Round", label)
+
+        def draw(axes: Axes) -> None:
+            if self.way == "total":  # it starts near zero, which is no reason for a log axis
+                fit_scale(axes, "y", [y for curve in curves for y in curve.y[-1:]], ratio=10)
+            else:
+                fit_scale(axes, "y", [y for curve in curves for y in curve.y])
+            draw_by_round(axes, curves, label)
+
+        data = curve_data(curves, "Round", label)
         return Chart(f"{self.name}-by-rounds", label.partition(" (")[0], caption, draw, data)
 
     def _figure(self, run: Run) -> float | None:
@@ -159,24 +157,18 @@ def _recorded(run: Run) -> list[str]:
 def _read(run: Run, key: str) -> Values | None:
     """None if the run has no value in this column."""
     found = Values(*np.zeros((2, run.summary["rounds"])))
-    table = next((t for t in ("rounds.csv", "devices.csv") if key in columns_of(run, t)), None)
-    batches = StoredTable(run.path / table, run.summary).batches([key]) if table else ()
-    parts = ((rows["round"], rows[key]) for _, rows in batches)
-    if table is None and (curve := read_metrics(run.path).get((*key.split("/", 1),))) is not None:
-        parts = (each for each in [(curve["round"].to_numpy(), curve["value"].to_numpy())])
-    for rounds, values in parts:
+    for rounds, values in _cells(run, key):
         filled = np.isfinite(values) & (rounds >= 1) & (rounds <= len(found.sums))
-        if table == "devices.csv" and _ZERO_IF_UNUSED.fullmatch(key):
-            filled &= values != 0
         np.add.at(found.sums, rounds[filled] - 1, values[filled].astype(np.float64))
         np.add.at(found.counts, rounds[filled] - 1, 1.0)
     return found if found.counts.any() else None
 
 
-def _draw(curves: list[Curve], label: str, axes: Axes) -> None:
-    whole_ticks(axes.xaxis)
-    # A running total starts near zero, which is no reason for a logarithmic axis.
-    heights = [curve.y[-1:] if "so far" in label else curve.y for curve in curves]
-    fit_scale(axes, "y", np.concatenate([[], *heights]))
-    draw_curves(axes, curves)
-    label_axes(axes, "Round", label)
+def _cells(run: Run, key: str) -> Iterator[tuple[Ints, Floats]]:
+    """Rounds and values, some at a time, from the table that has this column."""
+    if table := next((t for t in ("rounds.csv", "devices.csv") if key in columns_of(run, t)), None):
+        for _, rows in StoredTable(run.path / table, run.summary).batches([key]):
+            unused = table == "devices.csv" and _ZERO_IF_UNUSED.fullmatch(key)
+            yield rows["round"], np.where(rows[key], rows[key], np.nan) if unused else rows[key]
+    elif (curve := read_metrics(run.path).get(tuple(key.split("/", 1)))) is not None:
+        yield curve["round"].to_numpy(), curve["value"].to_numpy()

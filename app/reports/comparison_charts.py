@@ -10,7 +10,7 @@ from windflower.reports.groups import Gathered, Group
 from windflower.reports.labels import describe, is_number, shown, with_options
 from windflower.reports.learning_charts import COSTS, accuracy_chart
 from windflower.reports.measures import Measure, chart_along, chart_of_groups
-from windflower.reports.numbers import in_words, stem
+from windflower.reports.numbers import in_words, lowered, stem
 from windflower.reports.page import Section
 
 MAX_PANELS = 12
@@ -24,7 +24,8 @@ def against_sections(
 ) -> Iterator[Section]:
     """Measures against each numeric key. Unless `every` one is wanted, many settings get fewer."""
     for key in gathered.groups[0].values:
-        if key == "repeat" or not all(_is_place(each.values[key]) for each in gathered.groups):
+        places = {each.values[key] for each in gathered.groups} - {None}
+        if key == "repeat" or not all(map(is_number, places)):
             continue
         others = (each for each in (gathered.method, *gathered.keys) if each != key)
         by = gathered.owners.get(key) or next(others, None)
@@ -41,7 +42,7 @@ def against_sections(
             looks = [gathered.look(groups[0], by) for groups in series.values()]
             drawn = measures if every else measures[: max(3, _USUAL_CHARTS // len(panels))]
             charts = [chart_along(series, key, measure, looks) for measure in drawn]
-            yield _section(f"Against {_noun(key)}{title}", charts, suffix)
+            yield _section(f"Against {lowered(in_words(key)[0])}{title}", charts, suffix)
 
 
 def seed_sections(gathered: Gathered, measures: Sequence[Measure]) -> Iterator[Section]:
@@ -71,15 +72,6 @@ def round_sections(
         yield _section(f"{'Learning' if accuracy else 'Round by round'}{title}", charts, suffix)
 
 
-def _is_place(value: object) -> bool:
-    return value is None or is_number(value)
-
-
-def _noun(key: str) -> str:
-    words = in_words(key)[0]
-    return words if words[1:2].isupper() else words.lower()
-
-
 def _by_setting(gathered: Gathered, *apart: str | None) -> list[list[Group]]:
     """The groups that agree in all keys but these."""
     settings: dict[tuple[object, ...], list[Group]] = {}
@@ -93,9 +85,9 @@ def _methods(
     gathered: Gathered, most: int
 ) -> Iterator[tuple[str, str, dict[str, Group], list[int]]]:
     """For each setting, its groups by name. A lone method's settings share a chart instead."""
-    keys = [key for key in (gathered.method, *gathered.keys) if key]
-    varying = (key for key in keys if len({group.labels[key] for group in gathered.groups}) > 1)
-    by = next(varying, gathered.method)
+    by, varying = gathered.method, gathered.varying
+    if varying and by not in varying:
+        by = varying[0]
     panels = [
         (groups[0], {group.name([by] if by else []): group for group in groups})
         for groups in _by_setting(gathered, by)
@@ -112,7 +104,7 @@ def _panels(
 ) -> Iterator[tuple[str, str, dict[str, _Series]]]:
     """Even shares of each setting's series, with the ends of their title and files' names."""
     keys = [key for key in gathered.keys if key not in apart]
-    named = [key for key in keys if len({group.labels[key] for group in gathered.groups}) > 1]
+    named = [key for key in gathered.varying if key not in apart]
     panels = []
     for group, series in settings:
         title = f", at {describe(group.labels, keys)}" if keys else ""

@@ -11,7 +11,7 @@ from windflower.reports.baseline import pairs
 from windflower.reports.groups import Gathered, Group
 from windflower.reports.labels import Labels, describe, is_number, shown
 from windflower.reports.measures import Measure
-from windflower.reports.numbers import count, heading
+from windflower.reports.numbers import count, heading, headings
 from windflower.reports.statistics import Censored, Signs, paired_difference, paired_ratio
 from windflower.reports.tables import Cell, Exact, Table, text
 
@@ -168,19 +168,16 @@ def _table(
 ) -> Table:
     """What is the same in every row moves from its column into the title or the caption."""
     keys = _keys(gathered) if keys is None else keys
-    words = [heading(key) for key in keys]
-    headings: dict[str, str | None] = {
-        key: word if words.count(word) == 1 else key for key, word in zip(keys, words, strict=True)
-    }
+    words = headings(keys)
     if fixed := {key: label for key, label in gathered.fixed.items() if key in keys}:
-        title, headings = f"{title}, at {describe(fixed)}", headings | dict.fromkeys(fixed)
+        title, words = f"{title}, at {describe(fixed)}", words | dict.fromkeys(fixed)
     sizes: set[Any] = {row[len(keys)] for row in rows if header}
     if header[:1] in (["Seeds"], ["Pairs"]) and len(sizes) == 1:
-        headings[header[0]], caption = None, f"{count(sizes.pop(), 'seed')}. {caption}"
+        words[header[0]], caption = None, f"{count(sizes.pop(), 'seed')}. {caption}"
     kinds = {type(cell) for row in rows for cell in row}
     caption += "".join(note for kind, note in _NEVER.items() if kind in kinds)
     header = [*keys, *header]
-    return Table(name, title, caption, header, rows, headings=headings, keys=len(keys), **options)
+    return Table(name, title, caption, header, rows, headings=words, keys=len(keys), **options)
 
 
 def _differing(groups: list[Group], measure: Measure, baseline: Labels | None) -> set[int]:

@@ -11,7 +11,7 @@ from windflower.core.arrays import Floats
 from windflower.radio.placement import Cell
 from windflower.radio.settling import Status
 from windflower.reports.digest import MAX_STEPS, Digest
-from windflower.reports.drawing import Chart, label_axes, whole_ticks
+from windflower.reports.drawing import Chart, draw_stack, label_axes, whole_ticks
 from windflower.reports.numbers import number, percent
 from windflower.reports.style import AMBER, GREY, MUTED, NAVY, SKY, VERMILION
 from windflower.results import Run
@@ -221,18 +221,13 @@ def energy_chart(digest: Digest, battery: bool) -> Chart:
 
 
 def _stack_statuses(axes: Axes, amounts: Floats, edges: Floats) -> None:
-    below = np.zeros(len(amounts))
-    for status, (label, colour) in STATUS_LOOKS.items():
-        if amounts[:, status].any():
-            above = below + amounts[:, status]
-            axes.stairs(above, edges, baseline=below, fill=True, color=colour, label=label)
-            below = above
+    layers = ((*look, amounts[:, status]) for status, look in STATUS_LOOKS.items())
+    draw_stack(axes, edges, (layer for layer in layers if layer[-1].any()))
     # In a large fleet nearly everyone is idle, and the others would be a sliver.
-    active = (below - amounts[:, Status.IDLE]).max()
-    top = 1.2 * active if 0 < active < below.max() / 4 else below.max()
-    axes.set(xlim=edges[[0, -1]], ylim=(0, top))
+    everyone = amounts.sum(axis=1).max()
+    active = everyone - amounts[:, Status.IDLE].min()
+    axes.set_ylim(0, 1.2 * active if 0 < active < everyone / 4 else everyone)
     axes.grid(False)
-    whole_ticks(axes.xaxis)
 
 
 def _steps(digest: Digest) -> dict[str, Any]:

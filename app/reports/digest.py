@@ -1,22 +1,15 @@
 """What a run's charts need from its tables, read in one pass and in bounded memory."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from windflower.core.arrays import Floats, Ints
 from windflower.core.streams import stream
 from windflower.radio.settling import Status
-from windflower.reports.drawing import Chart
 from windflower.results import Run
 from windflower.server.record.reading import StoredTable
-
-Rows: TypeAlias = dict[str, NDArray[Any]]
 
 MAX_STEPS = 300
 MAX_SHOWN_DEVICES = 64
@@ -56,48 +49,17 @@ class Digest:
     """The status in one round of each step: `[shown, steps]`."""
 
 
-class Excerpt(ABC):
-    """A chart that needs some rows of devices.csv. It sees them while the digest is read."""
-
-    columns: ClassVar[tuple[str, ...]]
-
-    def __init__(self, run: Run) -> None:
-        self.run = run
-        self._kept: list[Rows] = []
-
-    @abstractmethod
-    def keep(self, rows: Rows) -> Any:
-        """An index of the rows that it needs from this batch."""
-
-    @abstractmethod
-    def chart(self, rows: Rows) -> Chart:
-        """From all the kept rows, by round."""
-
-    def see(self, rows: Rows) -> None:
-        kept = self.keep(rows)
-        self._kept.append({name: rows[name][kept] for name in ("round", "device", *self.columns)})
-
-    def charts(self) -> list[Chart]:
-        """One, or none if it kept no row."""
-        rows = {name: np.concatenate([each[name] for each in self._kept]) for name in self._kept[0]}
-        order = np.lexsort((rows["device"], rows["round"]))
-        return (
-            [self.chart({name: each[order] for name, each in rows.items()})] if order.size else []
-        )
-
-
 def read_history(run: Run) -> History:
-    table = StoredTable(run.path / "rounds.csv", run.summary)
     names = "round", "energy_j", "elapsed_s", "test_accuracy"
     if run.summary["final_accuracy"] is None:
         return History(*np.empty((len(names), 0)))
-    number, energy_j, elapsed_s, accuracy = table.read(names).values()
+    number, energy_j, elapsed_s, accuracy = read_columns(run, "rounds.csv", *names)
     evaluated = ~np.isnan(accuracy)
-    columns = number.astype(np.float64), energy_j.cumsum(), elapsed_s, accuracy
+    columns = number, energy_j.cumsum(), elapsed_s, accuracy
     return History(*(each[evaluated] for each in columns))
 
 
-def read_digest(run: Run, excerpts: Sequence[Excerpt] = ()) -> Digest:
+def read_digest(run: Run) -> Digest:
     rounds, devices = run.summary["rounds"], run.scenario.network.devices
     steps = min(rounds, MAX_STEPS)
     starts = -(-np.arange(steps + 1) * rounds // steps)
@@ -117,9 +79,7 @@ def read_digest(run: Run, excerpts: Sequence[Excerpt] = ()) -> Digest:
     names = ["status", *_ENERGIES, "battery_start_j", "battery_end_j"]
     trips_j = np.zeros(len(Status)) if run.scenario.timing.buffered else None
     names += ["trip_j"] * (trips_j is not None)
-    for _, rows in table.batches([*names, *(name for each in excerpts for name in each.columns)]):
-        for excerpt in excerpts:
-            excerpt.see(rows)
+    for _, rows in table.batches(names):
         index, device, status = rows["round"] - 1, rows["device"], rows["status"]
         step, battery_j = index * steps // rounds, np.nan_to_num(rows["battery_end_j"])
         np.add.at(by_step.ravel(), step * len(Status) + status, 1.0)
@@ -149,7 +109,7 @@ def read_digest(run: Run, excerpts: Sequence[Excerpt] = ()) -> Digest:
     )
 
 
-def read_columns(path: Path, *names: str) -> Floats:
+def read_columns(run: Run, table: str, *names: str) -> Floats:
     """Numbers from a run's table, NaN for an empty cell: `[names, rows]`."""
-    columns = StoredTable(path, Run(path.parent).summary).read(names)
+    columns = StoredTable(run.path / table, run.summary).read(names)
     return np.array(list(columns.values()), dtype=np.float64)

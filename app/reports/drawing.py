@@ -6,7 +6,7 @@ layout engine runs, which would double the time.
 
 import io
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.ticker import Formatter, FuncFormatter, MaxNLocator, NullLocator
+from numpy.typing import ArrayLike
 
 from windflower.core.arrays import Floats
 from windflower.core.errors import UserError
@@ -82,6 +83,22 @@ def draw_curves(axes: Axes, curves: Sequence[Curve]) -> None:
         _trim_below(axes, "y", np.concatenate([curve.y for curve in curves]))
 
 
+def draw_by_round(axes: Axes, curves: Sequence[Curve], label: str) -> None:
+    whole_ticks(axes.xaxis)
+    draw_curves(axes, curves)
+    label_axes(axes, "Round", label)
+
+
+def draw_stack(axes: Axes, edges: Floats, layers: Iterable[tuple[str, Any, Floats]]) -> None:
+    """Each layer is a label, a colour, and its thickness between the edges."""
+    below = np.zeros(len(edges) - 1)
+    for label, colour, amounts in layers:
+        axes.stairs(below + amounts, edges, baseline=below, fill=True, color=colour, label=label)
+        below = below + amounts
+    axes.set_xlim(edges[0], edges[-1])
+    whole_ticks(axes.xaxis)
+
+
 def draw_rows(axes: Axes, samples: Mapping[str, Floats], looks: Sequence[int]) -> None:
     """For each name its values as ticks, and their mean with its interval if all are finite."""
     left, room = axes.get_yaxis_transform(), 0.85 * 72 * rcParams["figure.figsize"][0]
@@ -124,9 +141,9 @@ def whole_ticks(axis: Axis) -> None:
     axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
 
 
-def fit_scale(axes: Axes, which: str, values: Floats, ratio: float = 50) -> None:
+def fit_scale(axes: Axes, which: str, drawn: ArrayLike, ratio: float = 50) -> None:
     """Make the "x" or "y" axis logarithmic if a linear one would hide the smaller values."""
-    axis, values = getattr(axes, f"{which}axis"), values[np.isfinite(values)]
+    axis, values = getattr(axes, f"{which}axis"), np.extract(np.isfinite(drawn), drawn)
     if values.size and 0 < ratio * values.min() < values.max():
         axes.set(**{f"{which}scale": "log"})
         axis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))

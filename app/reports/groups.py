@@ -87,13 +87,15 @@ class Gathered(NamedTuple):
         return next(iter([*named, *self.order]), None)
 
     @property
+    def varying(self) -> list[str]:
+        """The keys of which several values are left."""
+        return [key for key in self.keys if len({each.labels[key] for each in self.groups}) > 1]
+
+    @property
     def fixed(self) -> Labels:
         """The settings of which only one value is left."""
-        return {
-            key: label
-            for key, label in self.groups[0].labels.items()
-            if key != self.method and all(group.labels[key] == label for group in self.groups)
-        }
+        others = {self.method, *self.varying}
+        return {key: label for key, label in self.groups[0].labels.items() if key not in others}
 
     def look(self, group: Group, key: str | None) -> int:
         return self.order[key].index(group.labels[key]) if key else 0

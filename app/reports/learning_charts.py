@@ -40,13 +40,8 @@ def accuracy_chart(
 ) -> Chart:
     """`groups` maps labels to their seeds' histories; `cost` is a key of `COSTS`."""
     noun, caption = COSTS[cost][0], _MEANINGS[cost]
-    curves = [
-        mean_curve(label, histories, cost)._replace(look=look)
-        for look, (label, histories) in zip(
-            looks or range(len(groups)), groups.items(), strict=True
-        )
-        if histories
-    ]
+    named = zip(groups.items(), looks or range(len(groups)), strict=True)
+    curves = [_mean_curve(label, seeds, cost, look) for (label, seeds), look in named if seeds]
     if cost != "round" and any(len(histories) > 1 for histories in groups.values()):
         caption += " Both axes are means over seeds at each evaluated round."
     draw = partial(_draw, curves=curves, cost=cost, target=target)
@@ -54,13 +49,13 @@ def accuracy_chart(
     return Chart(f"accuracy-by-{noun}", f"Accuracy against {noun}", caption, draw, data)
 
 
-def mean_curve(label: str, histories: Sequence[History], cost: str) -> Curve:
+def _mean_curve(label: str, histories: Sequence[History], cost: str, look: int) -> Curve:
     """Accuracy in percent, at the rounds that every seed evaluated."""
     rounds = reduce(np.intersect1d, (history.round for history in histories))
     stacked = np.stack([np.array(each)[:, np.isin(each.round, rounds)] for each in histories])
     accuracy = 100 * stacked[:, History._fields.index("accuracy")]
     spent = stacked[:, History._fields.index(cost)]
-    return Curve(label, spent.mean(axis=0), accuracy.mean(axis=0), margins(accuracy))
+    return Curve(label, spent.mean(axis=0), accuracy.mean(axis=0), margins(accuracy), look)
 
 
 def _draw(axes: Axes, curves: list[Curve], cost: str, target: float | None) -> None:
@@ -68,7 +63,7 @@ def _draw(axes: Axes, curves: list[Curve], cost: str, target: float | None) -> N
     if cost == "round":
         whole_ticks(axes.xaxis)
     else:
-        fit_scale(axes, "x", np.array(ends), ratio=10)
+        fit_scale(axes, "x", ends, ratio=10)
     draw_curves(axes, curves)
     if target is not None:
         axes.axhline(100 * target, color=MUTED, linewidth=0.7, dashes=(2, 3), label="Target")

@@ -17,7 +17,7 @@ from windflower.reports.drawing import (
     label_axes,
 )
 from windflower.reports.groups import Group
-from windflower.reports.numbers import heading, stem
+from windflower.reports.numbers import heading, lowered, stem
 from windflower.reports.statistics import Censored, Estimate, cost_to_reach, summarise
 from windflower.results import Run
 
@@ -80,14 +80,6 @@ def costs_to_reach(groups: Sequence[Group], target: float) -> list[Measure]:
     ]
 
 
-def series_along(groups: Sequence[Group], key: str) -> dict[str, list[Group]]:
-    """Groups that differ only in the numeric `key`, in its order, under the rest of their name."""
-    series: dict[str, list[Group]] = {}
-    for group in groups:
-        series.setdefault(group.name(k for k in group.labels if k != key), []).append(group)
-    return {name: sorted(each, key=lambda g: g.labels[key]) for name, each in series.items()}
-
-
 def chart_along(
     series: Mapping[str, list[Group]], key: str, measure: Measure, looks: Sequence[int] = ()
 ) -> Chart:
@@ -106,7 +98,7 @@ def chart_along(
             curves.append(Curve(name, x, y, margin, look))
     label, caption = measure.label, ""
     if measure.censored:
-        label = f"Median {label[0].lower()}{label[1:]}"
+        label = f"Median {lowered(label)}"
         caption = "A point is missing where half of the seeds or more never reached the target."
     draw = partial(_draw_along, curves=curves, x=heading(key), y=label)
     data = curve_data(curves, key, label)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 _PREFIXES = {-4: "p", -3: "n", -2: "µ", -1: "m", 1: "k", 2: "M", 3: "G", 4: "T"}
 _UNITS = {"db": "dB", "hz": "Hz", "j": "J", "m": "m", "s": "s", "w": "W"}
@@ -59,6 +60,17 @@ def in_words(key: str) -> tuple[str, str]:
 def heading(key: str) -> str:
     words, unit = in_words(key)
     return f"{words} ({unit})" if unit else words
+
+
+def lowered(words: str) -> str:
+    """For the middle of a sentence. An abbreviation keeps its capitals."""
+    return words if words[1:2].isupper() else words[:1].lower() + words[1:]
+
+
+def headings(keys: Sequence[str]) -> dict[str, str | None]:
+    """Each key in words, unless two would then read alike."""
+    words = [heading(key) for key in keys]
+    return {key: word for key, word in zip(keys, words, strict=True) if words.count(word) == 1}
 
 
 def stem(text: str) -> str:

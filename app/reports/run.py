@@ -14,7 +14,7 @@ from windflower.reports.boards import boards_section, slow_board_notes
 from windflower.reports.columns import choose_metrics, column_named, columns_of
 from windflower.reports.digest import Digest, read_digest, read_history
 from windflower.reports.drawing import Chart
-from windflower.reports.excerpts import EXCERPTS
+from windflower.reports.excerpts import excerpt_charts
 from windflower.reports.learning_charts import COSTS, accuracy_chart
 from windflower.reports.measures import MEASURES
 from windflower.reports.numbers import count, number, percent
@@ -40,9 +40,7 @@ def write_run_report(run: Run) -> Path:
 
 
 def run_page(run: Run, target: float | None = None, metrics: Sequence[str] = ()) -> Page:
-    stored = {"status", *columns_of(run, "devices.csv")}
-    excerpts = [kind(run) for kind in EXCERPTS if stored.issuperset(kind.columns)]
-    digest, history = read_digest(run, excerpts), read_history(run)
+    digest, history = read_digest(run), read_history(run)
     learning = [accuracy_chart({"": [history]}, cost, target) for cost in COSTS]
     if run.scenario.task.model == OWN_MODEL:
         learning[0] = replace(learning[0], caption="The global model, as the app evaluates it.")
@@ -77,7 +75,7 @@ def run_page(run: Run, target: float | None = None, metrics: Sequence[str] = ())
             Section("Learning", [each for each in learning if each.data["Series"]]),
             metrics_section(run.path),
             Section("Who took part", taking_part),
-            Section("Time, band and movement", [c for each in excerpts for c in each.charts()]),
+            Section("Time, band and movement", excerpt_charts(run)),
             Section("Energy", energy),
             Section("Also recorded", _column_charts(run, metrics)),
             boards_section(boards),

@@ -9,6 +9,8 @@ import numpy as np
 from windflower.core.arrays import Floats
 
 CONFIDENCE = 0.95
+_ROUNDING = 1e-12
+"""Values that differ by less than this share are equal. Rounding is no significant difference."""
 
 
 class Estimate(NamedTuple):
@@ -73,26 +75,30 @@ def paired_difference(
     values: Mapping[int, float], baseline: Mapping[int, float]
 ) -> Estimate | Signs | None:
     """Each seed's value less the baseline's, over the seeds that both have."""
-    differences = [value - baseline[seed] for seed, value in values.items() if seed in baseline]
-    if all(map(math.isfinite, differences)):
-        return estimate(differences)
-    return Signs(sum(each < 0 for each in differences), sum(each > 0 for each in differences))
+    own, other = _paired(values, baseline)
+    differ = ~np.isclose(own, other, rtol=_ROUNDING, atol=0)
+    if np.isfinite([own, other]).all():
+        return estimate(np.where(differ, own - other, 0))
+    return Signs(int(sum(differ & (own < other))), int(sum(differ & (own > other))))
 
 
 def paired_ratio(values: Mapping[int, float], baseline: Mapping[int, float]) -> Estimate | None:
     """The ratio of the means over shared seeds; its margin is by the delta method."""
-    pairs = np.array(
-        [(value, baseline[seed]) for seed, value in values.items() if seed in baseline]
-    )
-    if not pairs.size or not np.isfinite(pairs).all() or not pairs[:, 1].mean():
+    above, below = _paired(values, baseline)
+    if not np.isfinite([above, below]).all() or not below.sum():
         return None
-    above, below = pairs.T
     ratio = above.mean() / below.mean()
     margin = margins(above - ratio * below) / abs(below.mean())
-    return Estimate(float(ratio), float(margin), len(pairs))
+    return Estimate(float(ratio), float(margin), len(above))
 
 
 def cost_to_reach(accuracy: Floats, cost: Floats, target: float) -> float:
     """The cost at the first evaluation that meets the target; infinite if none does."""
     reached = np.flatnonzero(accuracy >= target)
     return float(cost[reached[0]]) if reached.size else math.inf
+
+
+def _paired(values: Mapping[int, float], baseline: Mapping[int, float]) -> Floats:
+    """`[2, seeds that both have]`."""
+    seeds = [seed for seed in values if seed in baseline]
+    return np.array([[each[seed] for seed in seeds] for each in (values, baseline)], dtype=float)

@@ -2,12 +2,12 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import matplotlib
+import matplotlib.style
 
 from windflower.core.errors import UserError
 from windflower.core.text import read_text
@@ -91,13 +91,9 @@ def load_style(sources: Iterable[str | Path | Style]) -> Style:
     return dict(style)
 
 
-@contextmanager
-def styled(style: Style) -> Iterator[None]:
+def styled(style: Style) -> AbstractContextManager[None]:
     """Whatever the user's own matplotlib settings are."""
-    with matplotlib.rc_context():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update({**_OURS, **style})
-        yield
+    return matplotlib.style.context(["default", {**_OURS, **style}])
 
 
 def look_of(index: int) -> dict[str, Any]:

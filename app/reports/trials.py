@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from windflower.reports.labels import Trial, describe, is_number, shown
-from windflower.reports.numbers import count, heading
+from windflower.reports.numbers import count, headings
 from windflower.reports.page import Section
 from windflower.reports.tables import Cell, Exact, Table
 
@@ -36,35 +36,23 @@ def chosen_table(chosen: Mapping[str, Mapping[str, Any]], caption: str) -> Table
         ]
         for name, values in chosen.items()
     ]
-    words = [heading(key) for key in shared]
-    headings: dict[str, str | None] = {
-        key: word for key, word in zip(shared, words, strict=True) if words.count(word) == 1
-    }
-    headings |= {} if any(row[-1] for row in rows) else {"Others": None}
+    words = headings(shared) | ({} if any(row[-1] for row in rows) else {"Others": None})
     header = ["Runs", *shared, "Others"]
-    return Table("tuned", "Values chosen", caption, header, rows, headings=headings)
+    return Table("tuned", "Values chosen", caption, header, rows, headings=words)
 
 
 def trials_table(trials: Sequence[Trial]) -> Table:
     header = ["Runs", "Key", "Value", "Chosen", "Validation accuracy (%)", "Seeds that missed"]
     header += ["Energy (J)", "Time (s)", "Why it failed"]
-    rows: list[list[Cell]] = [
-        [
-            *(
-                each.name,
-                each.key,
-                Exact(each.value) if is_number(each.value) else shown(each.value),
-                "yes" * each.chosen,
-            ),
-            each.accuracy and 100 * each.accuracy,
-            *(each.missed, each.energy_j, each.elapsed_s, each.error or ""),
-        ]
-        for each in trials
-    ]
+    rows: list[list[Cell]] = []
+    for each in trials:
+        value = Exact(each.value) if is_number(each.value) else shown(each.value)
+        scores = each.accuracy and 100 * each.accuracy, each.missed, each.energy_j, each.elapsed_s
+        rows.append([each.name, each.key, value, "yes" * each.chosen, *scores, each.error or ""])
     empty = {name: None for at, name in enumerate(header) if not any(row[at] for row in rows)}
     caption = (
         "Means over the tuning seeds. With a target, a run ends when it gets there, and costs are "
         "geometric means in which a run that misses counts three times all that it spent."
     )
-    options: dict[str, Any] = {"folded": True, "headings": empty, "keys": 3}
-    return Table("trials", "Every value tried", caption, header, rows, **options)
+    title = "Every value tried"
+    return Table("trials", title, caption, header, rows, folded=True, headings=empty, keys=3)

@@ -41,10 +41,8 @@ def serve(testbed: Testbed, on_ready: Callable[[], None]) -> None:
 def admit_devices(testbed: Testbed) -> bool:
     """Register the testbed's keys and revoke all others. False if the server is not running."""
     settings = testbed.settings()
-    keys = {
-        str(KeyOwner(each.name, str(number))): each.public_key
-        for number, each in enumerate(settings.devices)
-    }
+    devices = enumerate(settings.devices)
+    keys = {str(KeyOwner(each.name, str(number))): each.public_key for number, each in devices}
     try:
         with closing(Registry(settings.control_port, testbed.authority)) as registry:
             registry.admit_only(keys)

@@ -25,6 +25,7 @@ STAND_INS = {
     "scp": 'exec cp "$1" "$2" "$HOME/../${3%:}"',
     "sudo": 'exec "$@"',
     "apt": 'exec apt-get --simulate "$@"',
+    "systemctl": 'test "$3" = --now && exec /usr/bin/systemctl "$1" "$2" "$4"',
     "loginctl": 'test "$*" = enable-linger',
 }
 """For the programs that would change this machine, or need another."""
@@ -93,7 +94,9 @@ class Host:
         """Run commands in a terminal, which keeps its folder and variables for the next ones."""
         state = self._log.with_suffix(".state")
         output = self.run(f'cd "$1"\n{script}\nenv -0 > "$2"', self.folder, state)
-        self._options["env"] = dict(each.split("=", 1) for each in state.read_text().split("\0")[:-1])
+        self._options["env"] = dict(
+            each.split("=", 1) for each in state.read_text().split("\0")[:-1]
+        )
         self.folder = Path(self._options["env"]["PWD"])
         return output
 

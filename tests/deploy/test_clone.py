@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 
 def apply(block, folder):
-    """Change a file as a `diff` block shows. `...` parts the places, and a line may be cut short."""
+    """Change a file as a `diff` block shows. `...` stands between two places."""
     path = folder / block.file
     text = path.read_text()
     for change in block.code.partition("\n")[2].split("...\n"):

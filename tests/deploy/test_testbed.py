@@ -17,8 +17,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import windflower
-from windflower.core.build import build
 from tests.manual import Place, blocks
+from windflower.core.build import build
 
 pytestmark = pytest.mark.slow
 
@@ -197,7 +197,7 @@ def test_a_board_with_other_code_is_named(lab):
     for package in "", ".client", ".core", ".deploy", ".learning", ".radio", ".runtime", ".server":
         (source,) = importlib.import_module(f"windflower{package}").__path__
         shutil.copytree(source, copy / package[1:], dirs_exist_ok=True)
-    edited = f"env PYTHONPATH={copy.parent} python -m windflower"
+    edited = f"env PYTHONPATH={copy.parent}:$PYTHONPATH python -m windflower"
     board.run(f"{edited} doctor pi-a")
     with (copy / "learning/task.py").open("a") as file:
         file.write("# One commit later.\n")

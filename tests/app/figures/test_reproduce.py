@@ -8,14 +8,13 @@ import pytest
 import windflower
 from windflower.figures import panels
 from windflower.figures.catalogue import FIGURES
-from windflower.figures.definitions import definition
 from windflower.figures.reproduce import reproduce
 from windflower.results import Run
 from windflower.sweeps.grid import make_grid
 
 
 def grid_of(experiment, quick=False):
-    return make_grid(tomllib.loads(definition(experiment, quick)))
+    return make_grid(tomllib.loads(experiment.definition(quick)))
 
 
 @pytest.mark.parametrize("name", FIGURES)

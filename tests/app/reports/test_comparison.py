@@ -7,9 +7,10 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import windflower
+from windflower.figures.panels import against
 from windflower.reports.groups import gather
 from windflower.reports.learning_charts import accuracy_chart
-from windflower.reports.measures import SCHEDULED, chart_along, series_along
+from windflower.reports.measures import SCHEDULED
 
 THRESHOLD = "link.sinr_threshold_db"
 SHORT = {"rounds": 20, "task.model": "none"}
@@ -73,7 +74,7 @@ def test_the_cost_of_the_target_is_paired(swept, no_drawing, table):
 def test_charts_draw_the_means(swept):
     groups = gather([swept.attrs["folder"]]).groups
     along, learning = Figure().subplots(2)
-    chart_along(series_along(groups, THRESHOLD), THRESHOLD, SCHEDULED).draw(along)
+    against(THRESHOLD, SCHEDULED)(groups).draw(along)
     assert [line.get_label() for line in along.lines] == ["usem", "round-robin"]
     expected = [[db, rows_of(swept, "usem", db).mean_scheduled.mean()] for db in (25, 35)]
     assert along.lines[0].get_xydata() == pytest.approx(np.array(expected))

@@ -47,6 +47,14 @@ def test_differences_pair_by_seed_not_by_position():
     assert paired_difference({0: 1.0}, {1: 1.0}) is None
 
 
+def test_rounding_is_no_difference():
+    summed, exact = (dict.fromkeys(range(8), value) for value in (sum([0.1] * 3), 0.3))
+    assert summed != exact
+    assert not paired_difference(summed, exact).excludes_zero
+    assert paired_difference(summed | {8: math.inf}, exact | {8: 1.0}) == Signs(0, 1)
+    assert paired_difference(dict.fromkeys(range(8), 0.3000001), exact).excludes_zero
+
+
 def test_the_ratios_interval_covers_the_truth_95_times_in_100():
     rng, covered = np.random.default_rng(0), 0
     for _ in range(1500):
