@@ -26,6 +26,7 @@ _WAYS = ("final", "mean", "total")
 _NOT_NUMBERS = ("round", "device", "status", "energy_source", "detail")
 _ZERO_IF_UNUSED = re.compile(r"power_w|(transmit|compute|receive)_s|work|bits|(bandwidth|cpu)_hz")
 _HEADINGS = {"per": "Packet error rate", "sinr": "SINR (linear)", "loss": "Device's loss"}
+_HEADINGS |= {"energy_j": "Energy spent (J)"}
 
 
 class Values(NamedTuple):

@@ -8,6 +8,7 @@ import io
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
-from matplotlib.ticker import Formatter, FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
 from windflower.core.arrays import Floats
@@ -146,7 +147,7 @@ def fit_scale(axes: Axes, which: str, drawn: ArrayLike, ratio: float = 50) -> No
     axis, values = getattr(axes, f"{which}axis"), np.extract(np.isfinite(drawn), drawn)
     if values.size and 0 < ratio * values.min() < values.max():
         axes.set(**{f"{which}scale": "log"})
-        axis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))
+        axis.set_major_formatter(lambda value, _: compact(value))
         axis.get_major_locator().set_params(numticks=7)
         axis.set_minor_locator(NullLocator())
     elif len(set(values)) > 1 and not (values % 1).any():
@@ -212,17 +213,16 @@ def compose(charts: Sequence[Chart], columns: int = 1, style: Style | None = Non
     return figure
 
 
-class _SharedPrefix(Formatter):
-    def __call__(self, x: float, pos: int | None = None) -> str:
-        ends = self.axis.get_view_interval() if self.axis else [x]
-        return compact(x, like=max(map(abs, ends)))
+def _tick(axis: Axis, value: float, _: int) -> str:
+    """All ticks of an axis share one prefix."""
+    return compact(value, like=max(map(abs, axis.get_view_interval())))
 
 
 def _panel(figure: Figure, chart: Chart, titled: bool, offsets: tuple[float, float]) -> Axes:
     axes = figure.add_axes((0, 0, 1, 1))
     for axis in axes.xaxis, axes.yaxis:
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-        axis.set_major_formatter(_SharedPrefix())
+        axis.set_major_formatter(partial(_tick, axis))
     # Fixed places spare matplotlib from measuring every tick's label.
     axes.yaxis.set_label_coords(-offsets[0], 0.5)
     axes.xaxis.set_label_coords(0.5, -offsets[1])

@@ -124,7 +124,7 @@ def _point(measure: Measure, group: Group) -> tuple[float, float] | None:
     """Its height and margin. A line of medians stays comparable when some runs never arrive."""
     if measure.censored and (values := list(measure.by_seed(group).values())):
         return float(np.median(values)), np.nan
-    return found[:2] if isinstance(found := measure.over(group), Estimate) else None
+    return found if isinstance(found := measure.over(group), Estimate) else None
 
 
 def _draw_along(axes: Axes, curves: list[Curve], x: str, y: str) -> None:

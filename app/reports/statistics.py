@@ -17,7 +17,6 @@ class Estimate(NamedTuple):
     mean: float
     margin: float
     """Half the interval's width; NaN for a single value."""
-    size: int
 
     @property
     def excludes_zero(self) -> bool:
@@ -50,7 +49,7 @@ def estimate(values: Iterable[float]) -> Estimate | None:
     sample = np.array(list(values), dtype=np.float64)
     if not sample.size:
         return None
-    return Estimate(float(sample.mean()), float(margins(sample)), sample.size)
+    return Estimate(float(sample.mean()), float(margins(sample)))
 
 
 def summarise(values: Collection[float]) -> Estimate | Censored | None:
@@ -89,7 +88,7 @@ def paired_ratio(values: Mapping[int, float], baseline: Mapping[int, float]) -> 
         return None
     ratio = above.mean() / below.mean()
     margin = margins(above - ratio * below) / abs(below.mean())
-    return Estimate(float(ratio), float(margin), len(above))
+    return Estimate(float(ratio), float(margin))
 
 
 def cost_to_reach(accuracy: Floats, cost: Floats, target: float) -> float:

@@ -39,20 +39,12 @@ class ComputeFit(NamedTuple):
         return comments + tomli_w.dumps({"compute": table})
 
 
-class EnergyFit(NamedTuple):
-    round_j: float
-    capacitance_f: float
-    note: str
-
-
 def fit_runs(runs: Sequence[Run]) -> ComputeFit:
     """Each device's energy keys, from `work` and `measured_j`. The first run's timing is kept."""
     first = runs[0].scenario
     for run in runs:
-        if (run.scenario.network.devices, run.scenario.task.model) != (
-            first.network.devices,
-            first.task.model,
-        ):
+        other = run.scenario
+        if other.network.devices != first.network.devices or other.task.model != first.task.model:
             raise UserError(
                 f"{run.path} has another model or device count than {runs[0].path}; fit them apart"
             )
@@ -78,15 +70,16 @@ def fit_runs(runs: Sequence[Run]) -> ComputeFit:
             keys["cycles_per_sample"][device] = values["cycles_per_sample"] = 1.0
         speeds = {"cpu_min_hz": cpus.cpu_min_hz[device], "cpu_max_hz": cpus.cpu_max_hz[device]}
         prior = first.compute.model_copy(update=values | speeds)
-        fit = fit_energy(prior, work, own["measured_j"].to_numpy())
-        keys["round_j"][device], keys["capacitance_f"][device] = fit.round_j, fit.capacitance_f
-        notes.append(f"Device {device}: {fit.note}")
+        fit = _fit_energy(prior, work, own["measured_j"].to_numpy())
+        keys["round_j"][device], keys["capacitance_f"][device], note = fit
+        notes.append(f"Device {device}: {note}")
     return ComputeFit(keys, notes)
 
 
-def fit_energy(prior: ComputeSettings, work: Ints, measured_j: Floats) -> EnergyFit:
-    """Non-negative least squares for one device; `prior` holds single values and sets the timing.
+def _fit_energy(prior: ComputeSettings, work: Ints, measured_j: Floats) -> tuple[float, float, str]:
+    """One device's `round_j` and `capacitance_f` by non-negative least squares, and a note.
 
+    `prior` holds single values and sets the timing.
     One size of work cannot tell the fixed cost from the cost of cycles: their ratio is then kept.
     """
     unit = prior.model_copy(update={"round_j": 0.0, "capacitance_f": 1.0})
@@ -104,7 +97,7 @@ def fit_energy(prior: ComputeSettings, work: Ints, measured_j: Floats) -> Energy
         caveat = f" All had a work of {work[0]}, so the fit holds for that size alone."
     error = np.sqrt(np.mean((round_j + capacitance_f * per_farad - measured_j) ** 2))
     note = f"{len(work)} measurements, RMS error {error / measured_j.mean():.1%} of their mean."
-    return EnergyFit(float(round_j), float(capacitance_f), note + caveat)
+    return float(round_j), float(capacitance_f), note + caveat
 
 
 def fit_board(
@@ -130,17 +123,15 @@ def fit_board(
         notes.append("No meter: only the time is fitted, and energy stays modelled.")
     else:
         measured_j = np.array([each.joules for each in rounds])
-        fit = fit_energy(ComputeSettings.check(keys), work, measured_j)
-        keys |= {"round_j": fit.round_j, "capacitance_f": fit.capacitance_f}
-        notes.append(f"Meter {meter.name}: {fit.note}")
+        prior = ComputeSettings.check(keys)
+        keys["round_j"], keys["capacitance_f"], note = _fit_energy(prior, work, measured_j)
+        notes.append(f"Meter {meter.name}: {note}")
     return ComputeFit({key: np.array([value]) for key, value in keys.items()}, notes)
 
 
 def _task(scenario: Scenario, device: int, data: Path | None) -> Task:
-    settings, devices = (
-        scenario.task.model_copy(update={"stacked": False}),
-        scenario.network.devices,
-    )
+    settings = scenario.task.model_copy(update={"stacked": False})
+    devices = scenario.network.devices
     if not settings.trains:
         raise UserError("task.model: 'none' trains nothing; choose the model to time")
     if device >= devices:

@@ -103,7 +103,7 @@ def test_a_study_goes_into_a_paper(tmp_path, command):
 def test_any_table_fits_and_any_name_compiles(tmp_path):
     names = ["a long name " * 8, "W" * 90, r"[\input{a}]&<b>#~", r"$\input{a}$", "$5 or $10"]
     names += [r"$\text{\input{a}}$", "$x%$", "μ ≤ 0.1", r"$\frac{\lambda}{2}$ and $β_1$", "*"]
-    cells = Estimate(-12345.6, 789.1, 9), Censored(math.inf, 2, 10), Signs(10, 0), 1e-7, None
+    cells = Estimate(-12345.6, 789.1), Censored(math.inf, 2, 10), Signs(10, 0), 1e-7, None
     body = []
     for columns, rows in (1, 10), (3, 10), (4, 10), (7, 10), (25, 10), (5, 150):
         header = ["Method", *(names[column % 10] for column in range(columns))]

@@ -43,7 +43,6 @@ def test_differences_pair_by_seed_not_by_position():
     low, high = stats.ttest_rel([2.5, 5, 9], [2, 4, 7]).confidence_interval(0.95)
     found = paired_difference(values, baseline)
     assert (found.mean - found.margin, found.mean + found.margin) == pytest.approx((low, high))
-    assert found.size == 3
     assert paired_difference({0: 1.0}, {1: 1.0}) is None
 
 

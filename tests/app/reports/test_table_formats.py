@@ -14,10 +14,10 @@ from windflower.reports.typeset import for_html, for_latex
 @pytest.mark.parametrize(
     ("cell", "shown"),
     [
-        (Estimate(91.04, 6.61, 5), "91.0 ± 6.6"),
-        (Estimate(-0.0001, 1.5, 5), "0.00 ± 1.50"),
-        (Estimate(13227.4, math.nan, 1), "13,227"),
-        (Estimate(2.1e11, 3e9, 5), "2.10e+11 ± 3.00e+09"),
+        (Estimate(91.04, 6.61), "91.0 ± 6.6"),
+        (Estimate(-0.0001, 1.5), "0.00 ± 1.50"),
+        (Estimate(13227.4, math.nan), "13,227"),
+        (Estimate(2.1e11, 3e9), "2.10e+11 ± 3.00e+09"),
         (9.9996, "10.0"),
         (Exact(0.012345), "0.012345"),
         (math.inf, "never"),
@@ -40,7 +40,7 @@ def test_ticks_are_short_and_keys_are_words():
 
 
 def test_csv_keeps_numbers_whole_and_formulas_as_text():
-    rows = [["=1+1", Estimate(-1 / 3, 0.25, 4), Exact(1e-5)], ['a,"b"', None, Exact(20)]]
+    rows = [["=1+1", Estimate(-1 / 3, 0.25), Exact(1e-5)], ['a,"b"', None, Exact(20)]]
     written = Table("t", "", "", ["@name", "x", "rate"], rows).csv()
     assert list(csv.reader(io.StringIO(written))) == [
         ["'@name", "x", "x 95% margin", "rate"],
@@ -50,7 +50,7 @@ def test_csv_keeps_numbers_whole_and_formulas_as_text():
 
 
 def test_latex_keeps_names_as_text():
-    rows = [["$x_1%", Estimate(-2.0, 0.5, 3)], [r"[\input{a}]&<b>", 7]]
+    rows = [["$x_1%", Estimate(-2.0, 0.5)], [r"[\input{a}]&<b>", 7]]
     assert as_latex(Table("t", "", "", ["a_b", "Share (%)"], rows))[0].splitlines()[1:-2] == [
         r"\toprule",
         r"a\_b & Share (\%) \\",
@@ -62,7 +62,7 @@ def test_latex_keeps_names_as_text():
 
 
 def test_csv_keeps_what_is_no_mean_out_of_the_means_column():
-    rows = [[Estimate(2.0, 1.0, 3)], [Censored(5.0, 2, 3)]]
+    rows = [[Estimate(2.0, 1.0)], [Censored(5.0, 2, 3)]]
     assert Table("t", "", "", ["x"], rows).csv().splitlines() == [
         "x,x 95% margin,x median,x reached",
         "2.0,1.0,,",
