@@ -61,7 +61,7 @@ _IEEE: dict[str, Any] = {
 } | dict.fromkeys(
     ("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"), "black"
 )
-_NAMED = {
+_NAMED: dict[str, Style] = {
     "ieee": _IEEE,
     "ieee-latex": _IEEE
     | {

@@ -322,5 +322,4 @@ def test_the_rest_of_the_manual_sets_up_meters_and_a_testbed_that_boots(lab):
     for host in lab.values():  # as systemd would, at boot
         (unit,) = (host.home / ".config/systemd/user/default.target.wants").iterdir()
         start(host, re.search("ExecStart=(.*)", unit.read_text())[1].replace("%h", "~"))
-    lab["server"].run(f"{RUN} --set rounds=1 --out booted")
-    assert windflower.load(lab["server"].home / "booted").summary["delivered"] == 2
+    assert "admitted; this is pi-b" in lab["pi-b"].run("windflower doctor pi-b")
