@@ -10,7 +10,7 @@ from windflower.core import plugins
 from windflower.core.errors import UserError
 from windflower.core.settings import suggest
 from windflower.server.policies.base import Policy
-from windflower.server.policies.registry import KINDS
+from windflower.server.policies.registry import KINDS, key_of
 from windflower.server.scenario.files import read_toml
 from windflower.server.scenario.keys import Table, flatten
 from windflower.server.scenario.layers import as_layer
@@ -46,24 +46,29 @@ class World:
 
     @cached_property
     def ablation(self) -> dict[str, Table]:
-        cases: dict[str, Table] = read_toml(HERE / "ablation" / self._file.name)["sweep"]["cases"]
-        return cases
+        changes = read_toml(HERE / "ablation.toml")
+        own = changes["everywhere"] | changes.get(self.name, {})
+        return {name: self.cases[OURS] | change for name, change in own.items()}
 
-    def sweep(self, cases: Mapping[str, Table]) -> Table:
-        """The definition of a sweep of these cases, with the world's search for each real one."""
+    def sweep(self, cases: Mapping[str, Table], seeds: int | None = None) -> Table:
+        """A sweep of these cases, with the world's search for each real one.
+
+        `seeds` stands in for both counts of seeds, the tuning's and the results'.
+        """
         tuned = {
             name: {"tune": self.tune | case.get("tune", {})} | _untuned(case)
             for name, case in cases.items()
             if not case.get("ideal")
         }
-        return self._definition({**cases, **tuned})
+        fewer = {"seeds": seeds, "tuning_seeds": seeds} if seeds else {}
+        return self._definition({**cases, **tuned}, **fewer)
 
     def settled(self, chosen: Mapping[str, Table]) -> Table:
         """The same for some of its own cases, with the values that their tuning chose."""
         return self._definition({n: _untuned(self.cases[n]) | own for n, own in chosen.items()})
 
-    def _definition(self, cases: Mapping[str, Table]) -> Table:
-        return self._table | {"sweep": self._table["sweep"] | {"tune": {}, "cases": cases}}
+    def _definition(self, cases: Mapping[str, Table], **more: int) -> Table:
+        return self._table | {"sweep": self._table["sweep"] | {"tune": {}, "cases": cases, **more}}
 
 
 def _untuned(case: Table) -> Table:
@@ -99,7 +104,7 @@ def read_candidate(source: Source) -> Candidate:
         name, table = "Yours", dict(source)
     elif not isinstance(source, str | Path):
         name = getattr(source, "__name__", type(source).__name__)
-        table = {_key_for(source): source}
+        table = {key_of(source): source}
     elif (path := Path(source).expanduser()).suffix == ".toml":
         name, table, folder = path.stem, read_toml(path), path.parent
     elif path.suffix == ".py":
@@ -107,7 +112,7 @@ def read_candidate(source: Source) -> Candidate:
     else:
         with plugins.blame_plugins():
             found = plugins.load(str(source), "bench", KINDS["scheduler"].built_in)
-        name, table = path.name, {_key_for(found): str(source)}
+        name, table = path.name, {key_of(found): str(source)}
     name, keys = str(table.pop("name", name)), Table()
     for whole, value in flatten(table):
         prefix, world, tuned, key = _PARTS.findall(whole)[0]
@@ -118,12 +123,6 @@ def read_candidate(source: Source) -> Candidate:
         else:
             keys |= {prefix + tuned + k: v for k, v in as_layer({key: value}, folder).items()}
     return Candidate(name, keys)
-
-
-def _key_for(policy: object) -> str:
-    """Its class says what kind of policy it is. A function is a scheduler."""
-    own = policy if isinstance(policy, type) else type(policy)
-    return POLICY_KEYS[next((k for k in KINDS if issubclass(own, KINDS[k].base)), "scheduler")]
 
 
 def _with_files(key: str, value: Any, folder: Path) -> Any:

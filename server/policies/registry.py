@@ -73,6 +73,7 @@ ALLOCATIONS = {
     "least-energy": "least_energy:LeastEnergy",
     "least-time": "least_time:LeastTime",
     "matching": "matching:Matching",
+    "whole-band": "whole_band:WholeBand",
 }
 ASSOCIATIONS = {
     "optimal": "optimal:Optimal",
@@ -81,6 +82,7 @@ ASSOCIATIONS = {
 }
 AGGREGATIONS = {
     "fedavg": "fedavg:FedAvg",
+    "mean": "mean:Mean",
     "inverse-participation": "inverse_participation:InverseParticipation",
     "latest-update": "latest_update:LatestUpdate",
     "unbiased-harvesting": "unbiased:Unbiased",
@@ -149,6 +151,12 @@ def prepare_policies(scenario: Scenario) -> Scenario:
     """Let policies find or train the files that they need, and name those in the scenario."""
     policies = [policy.prepare(scenario) for policy in build_policies(scenario)]
     return _with_options_of(policies, scenario)
+
+
+def key_of(policy: object) -> str:
+    """The key that a policy or its class is for. A function or a name is a scheduler."""
+    own = policy if isinstance(policy, type) else type(policy)
+    return POLICY_KEYS[next((k for k in KINDS if issubclass(own, KINDS[k].base)), "scheduler")]
 
 
 def policy_class(kind: str, name: str) -> type[Policy]:
