@@ -12,13 +12,13 @@ from windflower.reports.groups import Gathered, Group
 from windflower.reports.labels import Labels, describe, is_number, shown
 from windflower.reports.measures import Measure
 from windflower.reports.numbers import count, heading, headings
-from windflower.reports.statistics import Censored, Signs, paired_difference, paired_ratio
+from windflower.reports.statistics import Censored, Signs, estimate, paired_difference, paired_ratio
 from windflower.reports.tables import Cell, Exact, Table, text
 
 _MEANS = "Means ± half the 95% Student interval."
 _UNCORRECTED = "with no correction for making many comparisons."
 _NEVER = {
-    Censored: " Where some seeds never reach the target: the median, and in brackets how many do.",
+    Censored: " Where any run misses the target: medians, and in brackets how many seeds reach it.",
     Signs: " Where some seeds never reach the target: how many cost less (↓) and more (↑) than the "
     "baseline's, with a sign test.",
 }
@@ -28,7 +28,8 @@ def means_table(
     gathered: Gathered, measures: Sequence[Measure], baseline: Labels | None = None
 ) -> Table:
     groups, first = gathered.groups, len(_keys(gathered)) + 1
-    rows = [[*_labels(g), len(g.runs), *(measure.over(g) for measure in measures)] for g in groups]
+    found = zip(groups, *(measure.over(groups) for measure in measures), strict=True)
+    rows = [[*_labels(group), len(group.runs), *cells] for group, *cells in found]
     starred = {
         (row, column)
         for column, measure in enumerate(measures, first)
@@ -46,11 +47,11 @@ def pivot_table(gathered: Gathered, key: str, measure: Measure, baseline: Labels
     keys, differing = [k for k in gathered.keys if k != key], _differing(groups, measure, baseline)
     rows: dict[tuple[Any, ...], list[Cell]] = {}
     starred = set()
-    for index, group in enumerate(groups):
+    for index, (group, cell) in enumerate(zip(groups, measure.over(groups), strict=True)):
         labels, rest = _labels(group), tuple(group.labels[each] for each in keys)
         del labels[place]
         column = len(keys) + values.index(group.labels[key])
-        rows.setdefault(rest, [*labels, *[None] * len(values)])[column] = measure.over(group)
+        rows.setdefault(rest, [*labels, *[None] * len(values)])[column] = cell
         if index in differing:
             starred.add((list(rows).index(rest), column))
     seeds = sorted({len(group.runs) for group in groups})
@@ -109,7 +110,7 @@ def target_tables(
     for group in (group for group in gathered.groups if group.histories):
         seeds = [list(cost.by_seed(group).values()) for cost in costs]
         never = sum(map(math.isinf, seeds[0]))
-        means = [None if never else cost.over(group) for cost in costs]
+        means = [None if never else estimate(each) for each in seeds]
         medians = [float(np.median(each)) if each else None for each in seeds]
         rows.append([*_labels(group), len(seeds[0]), never, *means, *medians])
     header = ["Seeds", "Never reached", "Rounds", "Energy (J)", "Time (s)"]

@@ -18,7 +18,7 @@ from windflower.reports.drawing import (
 )
 from windflower.reports.groups import Group
 from windflower.reports.numbers import heading, lowered, stem
-from windflower.reports.statistics import Censored, Estimate, cost_to_reach, summarise
+from windflower.reports.statistics import Censored, Estimate, cost_to_reach, estimate, summarise
 from windflower.results import Run
 
 
@@ -37,8 +37,8 @@ class Measure(NamedTuple):
         values = {seed: self.of(run) for seed, run in group.runs.items()}
         return {seed: value for seed, value in values.items() if value is not None}
 
-    def over(self, group: Group) -> Estimate | Censored | None:
-        return summarise(self.by_seed(group).values())
+    def over(self, groups: Sequence[Group]) -> list[Estimate | Censored | None]:
+        return summarise([list(self.by_seed(group).values()) for group in groups])
 
     @property
     def title(self) -> str:
@@ -122,9 +122,8 @@ def chart_of_groups(groups: Mapping[str, Group], measure: Measure, looks: Sequen
 
 def _point(measure: Measure, group: Group) -> tuple[float, float] | None:
     """Its height and margin. A line of medians stays comparable when some runs never arrive."""
-    if measure.censored and (values := list(measure.by_seed(group).values())):
-        return float(np.median(values)), np.nan
-    return found if isinstance(found := measure.over(group), Estimate) else None
+    values = list(measure.by_seed(group).values())
+    return (float(np.median(values)), np.nan) if measure.censored and values else estimate(values)
 
 
 def _draw_along(axes: Axes, curves: list[Curve], x: str, y: str) -> None:

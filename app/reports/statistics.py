@@ -1,7 +1,7 @@
 """Means over seeds with Student's 95% intervals, and what it costs to reach an accuracy."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ class Estimate(NamedTuple):
 
 
 class Censored(NamedTuple):
-    """Costs of which some are infinite. A mean of the others would flatter the method."""
+    """Costs of which some may be infinite. A mean of the others would flatter the method."""
 
     median: float
     reached: int
@@ -52,11 +52,14 @@ def estimate(values: Iterable[float]) -> Estimate | None:
     return Estimate(float(sample.mean()), float(margins(sample)))
 
 
-def summarise(values: Collection[float]) -> Estimate | Censored | None:
-    reached = sum(map(math.isfinite, values))
-    if reached == len(values):
-        return estimate(values)
-    return Censored(float(np.median(list(values))), reached, len(values))
+def summarise(samples: Sequence[list[float]]) -> list[Estimate | Censored | None]:
+    """All means, or all medians. Among means, a median would flatter a method that fails."""
+    if all(np.isfinite(each).all() for each in samples):
+        return [estimate(each) for each in samples]
+    return [
+        Censored(float(np.median(each)), sum(map(math.isfinite, each)), len(each)) if each else None
+        for each in samples
+    ]
 
 
 def margins(samples: Floats) -> Floats:

@@ -19,8 +19,8 @@ GENERATED = {"api.md", "figures.md", "scenarios.md"}
 MAX_WORDS = 29_000
 COMMAND = re.compile(r"(windflower|python \S+\.py)( [^$`|&;<>*~]*)?")
 READERS_FILES = {
-    "titanic.csv": "Survived,Age,Cabin\n0,22,\n1,38,C85\n",
-    "fingerprints.csv": "x_m,y_m,rssi_dbm\n0,1,-60\n2,3,-70\n",
+    "titanic.csv": "Survived,Age,Cabin\n" + 20 * "0,22,\n1,38,C85\n",
+    "fingerprints.csv": "x_m,y_m,rssi_dbm\n" + 20 * "0,1,-60\n2,3,-70\n",
 }
 IN_THE_PROSE = {"benchmark.md": "windflower bench case.toml --quick --world air"}
 """Commands that use a page's file, where the page has them only in a table or a sentence."""

@@ -78,9 +78,14 @@ def test_the_sign_test_is_the_binomial_one():
         assert Signs(lower, higher).excludes_zero == clear
 
 
+def test_a_method_that_fails_does_not_look_cheaper_than_one_that_is_slow():
+    slow, failing = [1.0, 2.0, 90.0], [1.0, 5.0, math.inf]
+    assert summarise([slow, failing, []]) == [Censored(2.0, 3, 3), Censored(5.0, 2, 3), None]
+    assert [each.mean for each in summarise([slow, failing[:2]])] == [31, 3]
+
+
 def test_runs_that_never_arrive_give_no_interval():
-    assert summarise([260.0, 594.0, *[math.inf] * 8]) == Censored(math.inf, 2, 10)
-    assert summarise([1.0, 5.0, math.inf]) == Censored(5.0, 2, 3)
+    assert summarise([[260.0, 594.0, *[math.inf] * 8]]) == [Censored(math.inf, 2, 10)]
     own, other = [1.0, math.inf, math.inf, 2.0, 3.0], [2.0, 1.0, math.inf, math.inf, 3.0]
     assert paired_difference(dict(enumerate(own)), dict(enumerate(other))) == Signs(2, 1)
     assert paired_ratio(dict(enumerate(own)), dict(enumerate(other))) is None
