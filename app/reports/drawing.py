@@ -6,8 +6,9 @@ layout engine runs, which would double the time.
 
 import io
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,8 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
-from matplotlib.ticker import Formatter, FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
+from numpy.typing import ArrayLike
 
 from windflower.core.arrays import Floats
 from windflower.core.errors import UserError
@@ -82,6 +84,22 @@ def draw_curves(axes: Axes, curves: Sequence[Curve]) -> None:
         _trim_below(axes, "y", np.concatenate([curve.y for curve in curves]))
 
 
+def draw_by_round(axes: Axes, curves: Sequence[Curve], label: str) -> None:
+    whole_ticks(axes.xaxis)
+    draw_curves(axes, curves)
+    label_axes(axes, "Round", label)
+
+
+def draw_stack(axes: Axes, edges: Floats, layers: Iterable[tuple[str, Any, Floats]]) -> None:
+    """Each layer is a label, a colour, and its thickness between the edges."""
+    below = np.zeros(len(edges) - 1)
+    for label, colour, amounts in layers:
+        axes.stairs(below + amounts, edges, baseline=below, fill=True, color=colour, label=label)
+        below = below + amounts
+    axes.set_xlim(edges[0], edges[-1])
+    whole_ticks(axes.xaxis)
+
+
 def draw_rows(axes: Axes, samples: Mapping[str, Floats], looks: Sequence[int]) -> None:
     """For each name its values as ticks, and their mean with its interval if all are finite."""
     left, room = axes.get_yaxis_transform(), 0.85 * 72 * rcParams["figure.figsize"][0]
@@ -124,12 +142,12 @@ def whole_ticks(axis: Axis) -> None:
     axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
 
 
-def fit_scale(axes: Axes, which: str, values: Floats, ratio: float = 50) -> None:
+def fit_scale(axes: Axes, which: str, drawn: ArrayLike, ratio: float = 50) -> None:
     """Make the "x" or "y" axis logarithmic if a linear one would hide the smaller values."""
-    axis, values = getattr(axes, f"{which}axis"), values[np.isfinite(values)]
+    axis, values = getattr(axes, f"{which}axis"), np.extract(np.isfinite(drawn), drawn)
     if values.size and 0 < ratio * values.min() < values.max():
         axes.set(**{f"{which}scale": "log"})
-        axis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))
+        axis.set_major_formatter(lambda value, _: compact(value))
         axis.get_major_locator().set_params(numticks=7)
         axis.set_minor_locator(NullLocator())
     elif len(set(values)) > 1 and not (values % 1).any():
@@ -195,17 +213,16 @@ def compose(charts: Sequence[Chart], columns: int = 1, style: Style | None = Non
     return figure
 
 
-class _SharedPrefix(Formatter):
-    def __call__(self, x: float, pos: int | None = None) -> str:
-        ends = self.axis.get_view_interval() if self.axis else [x]
-        return compact(x, like=max(map(abs, ends)))
+def _tick(axis: Axis, value: float, _: int) -> str:
+    """All ticks of an axis share one prefix."""
+    return compact(value, like=max(map(abs, axis.get_view_interval())))
 
 
 def _panel(figure: Figure, chart: Chart, titled: bool, offsets: tuple[float, float]) -> Axes:
     axes = figure.add_axes((0, 0, 1, 1))
     for axis in axes.xaxis, axes.yaxis:
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-        axis.set_major_formatter(_SharedPrefix())
+        axis.set_major_formatter(partial(_tick, axis))
     # Fixed places spare matplotlib from measuring every tick's label.
     axes.yaxis.set_label_coords(-offsets[0], 0.5)
     axes.xaxis.set_label_coords(0.5, -offsets[1])

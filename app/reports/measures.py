@@ -17,8 +17,8 @@ from windflower.reports.drawing import (
     label_axes,
 )
 from windflower.reports.groups import Group
-from windflower.reports.numbers import heading, stem
-from windflower.reports.statistics import Censored, Estimate, cost_to_reach, summarise
+from windflower.reports.numbers import heading, lowered, stem
+from windflower.reports.statistics import Censored, Estimate, cost_to_reach, estimate, summarise
 from windflower.results import Run
 
 
@@ -37,8 +37,8 @@ class Measure(NamedTuple):
         values = {seed: self.of(run) for seed, run in group.runs.items()}
         return {seed: value for seed, value in values.items() if value is not None}
 
-    def over(self, group: Group) -> Estimate | Censored | None:
-        return summarise(self.by_seed(group).values())
+    def over(self, groups: Sequence[Group]) -> list[Estimate | Censored | None]:
+        return summarise([list(self.by_seed(group).values()) for group in groups])
 
     @property
     def title(self) -> str:
@@ -80,14 +80,6 @@ def costs_to_reach(groups: Sequence[Group], target: float) -> list[Measure]:
     ]
 
 
-def series_along(groups: Sequence[Group], key: str) -> dict[str, list[Group]]:
-    """Groups that differ only in the numeric `key`, in its order, under the rest of their name."""
-    series: dict[str, list[Group]] = {}
-    for group in groups:
-        series.setdefault(group.name(k for k in group.labels if k != key), []).append(group)
-    return {name: sorted(each, key=lambda g: g.labels[key]) for name, each in series.items()}
-
-
 def chart_along(
     series: Mapping[str, list[Group]], key: str, measure: Measure, looks: Sequence[int] = ()
 ) -> Chart:
@@ -106,7 +98,7 @@ def chart_along(
             curves.append(Curve(name, x, y, margin, look))
     label, caption = measure.label, ""
     if measure.censored:
-        label = f"Median {label[0].lower()}{label[1:]}"
+        label = f"Median {lowered(label)}"
         caption = "A point is missing where half of the seeds or more never reached the target."
     draw = partial(_draw_along, curves=curves, x=heading(key), y=label)
     data = curve_data(curves, key, label)
@@ -130,9 +122,8 @@ def chart_of_groups(groups: Mapping[str, Group], measure: Measure, looks: Sequen
 
 def _point(measure: Measure, group: Group) -> tuple[float, float] | None:
     """Its height and margin. A line of medians stays comparable when some runs never arrive."""
-    if measure.censored and (values := list(measure.by_seed(group).values())):
-        return float(np.median(values)), np.nan
-    return found[:2] if isinstance(found := measure.over(group), Estimate) else None
+    values = list(measure.by_seed(group).values())
+    return (float(np.median(values)), np.nan) if measure.censored and values else estimate(values)
 
 
 def _draw_along(axes: Axes, curves: list[Curve], x: str, y: str) -> None:

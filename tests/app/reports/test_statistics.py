@@ -43,8 +43,15 @@ def test_differences_pair_by_seed_not_by_position():
     low, high = stats.ttest_rel([2.5, 5, 9], [2, 4, 7]).confidence_interval(0.95)
     found = paired_difference(values, baseline)
     assert (found.mean - found.margin, found.mean + found.margin) == pytest.approx((low, high))
-    assert found.size == 3
     assert paired_difference({0: 1.0}, {1: 1.0}) is None
+
+
+def test_rounding_is_no_difference():
+    summed, exact = (dict.fromkeys(range(8), value) for value in (sum([0.1] * 3), 0.3))
+    assert summed != exact
+    assert not paired_difference(summed, exact).excludes_zero
+    assert paired_difference(summed | {8: math.inf}, exact | {8: 1.0}) == Signs(0, 1)
+    assert paired_difference(dict.fromkeys(range(8), 0.3000001), exact).excludes_zero
 
 
 def test_the_ratios_interval_covers_the_truth_95_times_in_100():
@@ -71,9 +78,14 @@ def test_the_sign_test_is_the_binomial_one():
         assert Signs(lower, higher).excludes_zero == clear
 
 
+def test_a_method_that_fails_does_not_look_cheaper_than_one_that_is_slow():
+    slow, failing = [1.0, 2.0, 90.0], [1.0, 5.0, math.inf]
+    assert summarise([slow, failing, []]) == [Censored(2.0, 3, 3), Censored(5.0, 2, 3), None]
+    assert [each.mean for each in summarise([slow, failing[:2]])] == [31, 3]
+
+
 def test_runs_that_never_arrive_give_no_interval():
-    assert summarise([260.0, 594.0, *[math.inf] * 8]) == Censored(math.inf, 2, 10)
-    assert summarise([1.0, 5.0, math.inf]) == Censored(5.0, 2, 3)
+    assert summarise([[260.0, 594.0, *[math.inf] * 8]]) == [Censored(math.inf, 2, 10)]
     own, other = [1.0, math.inf, math.inf, 2.0, 3.0], [2.0, 1.0, math.inf, math.inf, 3.0]
     assert paired_difference(dict(enumerate(own)), dict(enumerate(other))) == Signs(2, 1)
     assert paired_ratio(dict(enumerate(own)), dict(enumerate(other))) is None
