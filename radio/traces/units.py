@@ -47,12 +47,12 @@ def stated_unit(name: str) -> str | None:
 
 
 def is_missing(readings: Floats, unit: Unit) -> Bools:
-    """Which of one column's readings are no measurements."""
+    """Which readings are no measurements: `[rows, columns]`."""
     low, high = _CREDIBLE.get(unit, (-99.0, np.inf))
     missing = ~((readings > low) & (readings < high))
     # 9999 can be a true reading in lux or microwatts, but not if all others are far below it.
     marks = np.isin(readings, _HIGH_MARKS)
-    missing |= marks & (readings > 2 * readings[~missing & ~marks].max(initial=0))
+    missing |= marks & (readings > 2 * readings.max(axis=0, where=~missing & ~marks, initial=0))
     return missing
 
 

@@ -193,6 +193,11 @@ def test_9999_among_readings_of_its_size_is_a_reading(harvest):
     assert harvest("e\n9000\n9999\n", 2).tolist() == [9000, 9999]
 
 
+def test_9999_is_judged_by_its_own_column(harvest):
+    text = "shade,sun\n3,9000\n9999,9999\n"
+    assert harvest(text, 2, devices=2, gaps="zero").tolist() == [[3, 9000], [0, 9999]]
+
+
 @pytest.mark.parametrize(
     ("text", "keys", "message"),
     [
