@@ -15,6 +15,7 @@ from windflower.radio.channel import Channel
 from windflower.radio.downlink import Downlink
 from windflower.radio.link import Link
 from windflower.radio.network import NetworkSettings
+from windflower.radio.units import CLOCK_SLACK_S
 
 _KEY = "link.rate_file"
 _MAX_BITS_PER_HZ = 500
@@ -42,7 +43,8 @@ class Measured(Access):
         length_s = 2 * times_s[-1] - times_s[-2] if len(times_s) > 1 else 1.0
 
         def sense(channel: Channel, elapsed_s: float) -> Channel:
-            gain = gains[times_s.searchsorted(elapsed_s % length_s, side="right") - 1]
+            at_s = (elapsed_s + CLOCK_SLACK_S) % length_s
+            gain = gains[times_s.searchsorted(at_s, side="right") - 1]
             return channel.separated(gain, np.zeros(len(gain)))
 
         return sense
@@ -100,4 +102,4 @@ def _read_rates(path: Path, devices: int) -> tuple[Floats, Floats]:
     values = values[np.argsort(values[:, 0], kind="stable")]
     if (twice := values[1:, 0][np.diff(values[:, 0]) == 0]).size:
         raise UserError(f"{_KEY}: {path.name} has the time {twice[0]:g} twice; keep one row")
-    return values[:, 0] - values[0, 0], values[:, 1:]
+    return np.round(values[:, 0] - values[0, 0], 6), values[:, 1:]  # Unix times lose digits

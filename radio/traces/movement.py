@@ -17,11 +17,10 @@ from windflower.core.errors import UserError
 from windflower.core.tables import read_table
 from windflower.core.text import Origin
 from windflower.radio.traces.settings import MovementTrace
+from windflower.radio.units import CLOCK_SLACK_S
 
 _PATHS, _AVAILABILITY = "mobility.trace_file", "mobility.availability_file"
 _TWO_PLACES = "this device is in another place at the same time; delete one of the rows"
-_SLACK_S = 1e-6
-"""The clock is a sum of rounds, so it may miss a row's time by rounding."""
 
 
 class _Span:
@@ -35,7 +34,7 @@ class _Span:
     def find(self, time_s: float) -> tuple[float, float]:
         """The laps that are done, and the file's time."""
         at_s = self._start_s + time_s
-        if at_s <= self._last_s + _SLACK_S * (-1 if self._repeat else 1):
+        if at_s <= self._last_s + CLOCK_SLACK_S * (-1 if self._repeat else 1):
             return 0, at_s
         if not self._repeat:
             raise self._origin.error(
@@ -44,7 +43,7 @@ class _Span:
                 f"which needs at least {time_s:g} s; lower rounds, or set "
                 "mobility.trace.repeat = true",
             )
-        laps = (at_s - self.first_s + _SLACK_S) // (self._last_s - self.first_s)
+        laps = (at_s - self.first_s + CLOCK_SLACK_S) // (self._last_s - self.first_s)
         return laps, at_s - laps * (self._last_s - self.first_s)
 
 
@@ -91,13 +90,13 @@ class TracePaths:
 
     def present(self, time_s: float) -> Bools:
         _, row, since_s = self._rows(time_s)
-        present: Bools = (since_s >= -_SLACK_S) & (self._joined[row] | (since_s <= _SLACK_S))
+        present: Bools = (since_s >= -CLOCK_SLACK_S) & (self._joined[row] | (since_s <= CLOCK_SLACK_S))
         return present
 
     def _rows(self, time_s: float) -> tuple[float, Ints, Floats]:
         """The laps, each device's latest row or else its first, and the time since that row."""
         laps, at_s = self.span.find(time_s)
-        after = self._keys.searchsorted(self._everyone + 1j * (at_s + _SLACK_S), side="right")
+        after = self._keys.searchsorted(self._everyone + 1j * (at_s + CLOCK_SLACK_S), side="right")
         row = np.maximum(after - 1, self._first)
         return laps, row, at_s - self._time_s[row]
 
@@ -127,7 +126,7 @@ class Availability:
         self.span = _Span(origin, trace, first_s, end_s.max())
 
     def present(self, time_s: float) -> Bools:
-        now = self._everyone + 1j * (self.span.find(time_s)[1] + _SLACK_S)
+        now = self._everyone + 1j * (self.span.find(time_s)[1] + CLOCK_SLACK_S)
         return self._starts.searchsorted(now, "right") > self._ends.searchsorted(now, "right")
 
 
@@ -199,7 +198,7 @@ def _numbers(origin: Origin, labels: pl.Series, names: Sequence[str], devices: i
 def _max_step_s(device: Ints, steps_s: Floats, trace: MovementTrace) -> Floats | float:
     """Where most of a device's rows come at one step, a missing row is a gap."""
     if trace.max_step_s is not None:
-        return trace.max_step_s + _SLACK_S
+        return trace.max_step_s + CLOCK_SLACK_S
     step = pl.col("step").replace(np.inf, None)
     usual = step.quantile(0.5, "lower")
     regular = ((step - usual).abs() <= 0.1 * usual).mean() > 0.5

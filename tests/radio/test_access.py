@@ -177,6 +177,15 @@ def test_a_trace_of_rates_follows_the_clock(radio, tmp_path):
         radio(changes, FOUR)
 
 
+@pytest.mark.parametrize("first_s", [0, 1_700_000_000])
+def test_a_round_meets_its_own_row_of_rates_whatever_the_rounding(radio, tmp_path, first_s):
+    rows = (f"{first_s + row / 10:.1f},{row + 1}e8" for row in range(10))
+    (file := tmp_path / "rates.csv").write_text("\n".join(["time_s,rate", *rows]))
+    changes = {"link.access": "measured", "link.rate_file": file, "network.bandwidth_hz": 1e8}
+    rows = radio(changes | {"round_period_s": 0.1, "rounds": 30}, FOUR).devices.query("device == 0")
+    np.testing.assert_allclose(1e6 / rows.transmit_s, 1e8 * np.tile(np.arange(1, 11), 3))
+
+
 def test_a_device_sends_the_bits_that_it_was_given(run):
     task = {"classes": [0, 8], "samples_per_device": 6, "test_samples": 20}
     base = {"rounds": 2, "link": {"access": "fdma"}, "task": task, "compression": {"bits": 16}}
