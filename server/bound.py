@@ -65,7 +65,12 @@ def convergence_bound(
 def _check_theorem_applies(scenario: Scenario, devices: pd.DataFrame, smoothness: float) -> None:
     task, policy = scenario.task, scenario.policy
     arrived = devices[devices["status"] == "delivered"]
-    needs = {
+    of_rounds = {
+        "timing.mode = 'synchronous'": not scenario.timing.buffered,
+        "no hierarchy.cloud_every": not scenario.hierarchy.cloud_every,
+        "a link.access other than 'air'": scenario.link.access != "air",
+    }
+    of_training = {
         f"task.learning_rate = 1 / smoothness = {1 / smoothness:.6g}": math.isclose(
             task.learning_rate * smoothness, 1, rel_tol=1e-5
         ),
@@ -74,6 +79,7 @@ def _check_theorem_applies(scenario: Scenario, devices: pd.DataFrame, smoothness
         "no task.momentum": not task.momentum,
         "task.learning_rate_decay = 1": task.learning_rate_decay == 1,
         "no task.local_steps above 1": task.local_steps in (None, 1),
+        "no task.augment": not task.augment,
         "no task.batch_size": task.batch_size is None,
         "no task.samples_per_round": task.samples_per_round is None,
         "a scheduler that leaves each device its whole work": bool(
@@ -87,7 +93,8 @@ def _check_theorem_applies(scenario: Scenario, devices: pd.DataFrame, smoothness
         "no policy.server_momentum": not policy.server_momentum,
         "no policy.model_average": not policy.model_average,
     }
-    if task.trains and (unmet := [need for need, met in needs.items() if not met]):
+    needs = of_rounds | (of_training if task.trains else {})
+    if unmet := [need for need, met in needs.items() if not met]:
         raise UserError(
             "convergence_bound: the theorem is about one plain gradient step a round; run with "
             + ", ".join(unmet)

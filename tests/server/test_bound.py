@@ -110,6 +110,16 @@ def test_it_refuses_runs_and_constants_that_the_theorem_does_not_cover(run):
         windflower.convergence_bound(result, **CONSTANTS | {"strong_convexity": 5})
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [{"timing.mode": "buffered"}, {"hierarchy.cloud_every": 2}, {"link.access": "air"}],
+)
+def test_it_refuses_stale_or_noisy_averages(run, scenario, changes):
+    result = run(scenario, {"rounds": 2, "task.learning_rate": 0.25} | changes)
+    with pytest.raises(windflower.UserError, match=next(iter(changes))):
+        windflower.convergence_bound(result, **CONSTANTS)
+
+
 def test_it_refuses_a_run_whose_scheduler_cut_the_work(run, scenario, tmp_path):
     (tmp_path / "mine.py").write_text(
         "from windflower import Selection\n"
