@@ -106,7 +106,7 @@ def storable(array: Array) -> NDArray[Any]:
     if values is not None and values.dtype == np.complex128:
         return np.stack([values.real, values.imag], axis=-1)
     if values is not None and values.dtype.kind in "biufc" and values.itemsize <= 8:
-        return np.asarray(values, order="C")
+        return values
     return np.frombuffer(array.data, dtype=np.uint8)
 
 

@@ -180,7 +180,9 @@ class Recorder:
         self._sync()
         federation, folder = self._federation, self._folder
         if federation.task is not None:
-            named = federation.task.named(federation.model.result)
+            arrays = federation.task.named(federation.model.result).items()
+            # safetensors writes an array's memory as it lies, even if that is transposed.
+            named = {name: np.asarray(each, order="C") for name, each in arrays}
             metadata = {"format_version": str(FORMAT_VERSION)}
             write_atomically(folder.model_file, safetensors.numpy.save(named, metadata))
         origin = {"format_version": FORMAT_VERSION} | self._origin

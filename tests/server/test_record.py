@@ -156,3 +156,21 @@ def test_a_policys_columns_never_replace_the_runs_own(radio, tmp_path):
     assert (run.rounds[["scheduler.energy_j", "samples", "a, b"]] == 0.5).all(axis=None)
     with pytest.raises(windflower.UserError, match="not one number"):
         radio(changes | {"policy.scheduler.value": [1, 2]})
+
+
+PROJECTED = """
+import torch
+class Net(torch.nn.Linear):
+    def __init__(self, classes):
+        super().__init__(3, classes)
+        self.register_buffer("basis", torch.arange(3 * 784.0).reshape(3, 784).T / 1e6)
+    def forward(self, x):
+        return super().forward(x.flatten(1) @ self.basis)
+"""
+
+
+def test_a_transposed_constant_is_saved_in_its_own_order(run, tmp_path):
+    (tmp_path / "net.py").write_text(PROJECTED)
+    result = run(changes={"rounds": 1, "task.model": f"{tmp_path}/net.py:Net"})
+    saved = load_file(result.path / "model.safetensors")["basis"]
+    np.testing.assert_allclose(saved, np.arange(3 * 784).reshape(3, 784).T / 1e6, rtol=1e-6)
