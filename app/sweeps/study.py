@@ -196,11 +196,12 @@ def _write_manifest(folder: Path, grid: Grid, entries: list[Entry], trials: list
 
 def _rows(folder: Path, entries: list[Entry], failures: Failures) -> list[dict[str, Any]]:
     summaries = {each: Run(each.path).summary for _, _, each in entries if each.finished}
-    figures = [
+    figures = dict.fromkeys(
         key
-        for key, value in next(iter(summaries.values()), {}).items()
+        for summary in summaries.values()
+        for key, value in summary.items()
         if isinstance(value, int | float | None) and key != "format_version"
-    ]
+    )
     searched = dict.fromkeys(key for cell, _, _ in entries for key in cell.tuned)
     if noted := [summary["notes"][0] for summary in summaries.values() if summary["notes"]]:
         logger.warning("%d runs have notes in their summaries; the first: %s", len(noted), noted[0])

@@ -252,6 +252,11 @@ def test_a_run_is_known_by_all_that_its_plug_in_imports(
         assert sweep(set=changes, seeds=2).wall_s.equals(results.wall_s)
 
 
+def test_a_figure_that_only_later_runs_have_gets_its_column(sweep):
+    results = sweep(vary={"hierarchy.cloud_every": ["none", 2]})
+    assert results.backhaul_j.notna().tolist() == [False, True]
+
+
 def test_a_notebooks_own_function_is_known_by_its_code(sweep, monkeypatch):
     notebook = types.ModuleType("__main__")
     monkeypatch.setitem(sys.modules, "__main__", notebook)
