@@ -155,11 +155,9 @@ class Observation(NamedTuple):
         access, fleet = self.system.access, self.system.fleet
         computing = fleet.computing
         if bits is not None:
-            every = np.full(fleet.size, access.link.bits)
-            every[devices] = bits
+            access = access.carrying(devices, bits)
             if self.company:
-                every[self.company.devices] = self.company.bits
-            access = access.carrying(every)
+                access = access.carrying(self.company.devices, self.company.bits)
         if given.cpu_hz is not None:
             cpu_hz = computing.cpu_hz.copy()
             cpu_hz[devices] = given.cpu_hz

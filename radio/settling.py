@@ -168,9 +168,7 @@ def amend(
         status, transfer = quoted.status, quoted.transfer
     else:
         if sizes := {device: each.bits for device, each in receipts.items() if each.bits}:
-            bits = np.full(len(now.battery_j), access.link.bits)
-            bits[list(sizes)] = list(sizes.values())
-            access = access.carrying(bits)
+            access = access.carrying(np.array(list(sizes)), np.array(list(sizes.values())))
         power_w = np.array([each.power_w or 0.0 for each in own])
         power_w = np.where(power_w > 0, quote.link.held(power_w), quoted.transfer.power_w)
         fewer = Grant(devices[sending], power_w[sending], computing)

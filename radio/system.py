@@ -9,10 +9,11 @@ from windflower.core.arrays import Bools, Floats, Ints, read_only
 from windflower.core.errors import UserError
 from windflower.radio.access import ACCESS_METHODS
 from windflower.radio.access.base import Access
+from windflower.radio.access.digital_link import make_link
 from windflower.radio.compute import Computing, Processors
 from windflower.radio.downlink import Downlink
 from windflower.radio.energy import Batteries
-from windflower.radio.link import Link, make_link
+from windflower.radio.link import Link
 from windflower.radio.placement import Layout
 from windflower.radio.settings import RadioSettings
 from windflower.radio.units import TOLERANCE

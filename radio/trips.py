@@ -78,7 +78,7 @@ class Sky:
     def __init__(self, trips: Trips, devices: Ints, quote: Quote, budget_j: Floats) -> None:
         """`devices` are all that may be busy in the round, ascending; `budget_j` follows them."""
         self._trips, self.devices, self._budget_j = trips, devices, budget_j
-        access, size = quote.access.carrying(trips.bits.copy()), len(devices)
+        access, size = quote.access.carrying(np.arange(len(trips.bits)), trips.bits), len(devices)
         self.link = link = access.link.of(devices)
         self.access, self._served = access, devices.searchsorted(quote.devices)
         self.power_w, self._signal, self.transmit_s = np.zeros((3, size))

@@ -27,17 +27,16 @@ class Job(NamedTuple):
 
 
 class _UntilTarget(Federation):
-    stop_at, _reached = Stop(math.inf), False
+    def __init__(self, job: Job, threads: int) -> None:
+        super().__init__(job.scenario, threads=threads)
+        self._target = job.stop_at or Stop(math.inf)
 
     def evaluate(self) -> tuple[float, float]:
         test, loss = super().evaluate()
-        accuracy = test if self.stop_at.on_test else self.learner.learnt.validation_accuracy
-        self._reached = accuracy >= self.stop_at.accuracy
+        accuracy = test if self._target.on_test else self.learner.learnt.validation_accuracy
+        if accuracy >= self._target.accuracy:
+            self.stop()
         return test, loss
-
-    @property
-    def finished(self) -> bool:
-        return super().finished or self._reached
 
 
 class Failure(NamedTuple):
@@ -92,8 +91,7 @@ def _run_stacked(jobs: list[Job], threads: int) -> None:
 
 def _open(job: Job, threads: int) -> Federation:
     check_memory(job.scenario)
-    federation = _UntilTarget(job.scenario, threads=threads)
-    federation.stop_at = job.stop_at or Stop(math.inf)
+    federation = _UntilTarget(job, threads)
     store_scenario(job)
     return federation
 

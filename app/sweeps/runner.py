@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -37,7 +37,29 @@ class Runner(NamedTuple):
     def finish(self, entries: list[Entry], progress: bool = False) -> Failures:
         left = {entry.folder: entry for entry in entries if not entry.folder.finished}
         batches = _batches(list(left.values()), self.cores)
-        return _execute(batches, *self, progress) if batches else {}
+        if not batches:
+            return {}
+        failures: Failures = {}
+        done = 0
+        with progress_bar("Run", len(left), shown=progress) as advance:
+            for batch, failed in self._play(batches):
+                done += len(batch)
+                failures |= failed
+                advance(done, f"{len(failures)} failed" if failures else "")
+        return failures
+
+    def _play(self, batches: list[list[Job]]) -> Iterator[tuple[list[Job], Failures]]:
+        if self.superlink is not None:
+            from windflower.sweeps.devices import run_on_devices
+
+            return run_on_devices(batches, self.superlink)
+        if self.ray is not None:
+            from windflower.sweeps.cluster import run_on_cluster
+
+            return run_on_cluster(batches, self.ray)
+        from windflower.sweeps.cores import run_on_cores
+
+        return run_on_cores(batches, self.cores)
 
 
 def entries_of(cells: Iterable[Cell], seeds: list[int], store: Path) -> list[Entry]:
@@ -76,28 +98,3 @@ def _small(scenario: Scenario) -> bool:
     parameters = parameter_count(scenario.task) or math.inf if scenario.task.trains else 0
     rows = scenario.rounds * scenario.network.devices
     return rows <= _SMALL_RUN_ROWS and parameters <= _SMALL_MODEL
-
-
-def _execute(
-    batches: list[list[Job]], cores: int, ray: str | None, superlink: str | None, progress: bool
-) -> Failures:
-    if superlink is not None:
-        from windflower.sweeps.devices import run_on_devices
-
-        ended = run_on_devices(batches, superlink)
-    elif ray is None:
-        from windflower.sweeps.cores import run_on_cores
-
-        ended = run_on_cores(batches, cores)
-    else:
-        from windflower.sweeps.cluster import run_on_cluster
-
-        ended = run_on_cluster(batches, ray)
-    failures: Failures = {}
-    done = 0
-    with progress_bar("Run", sum(map(len, batches)), shown=progress) as advance:
-        for batch, failed in ended:
-            done += len(batch)
-            failures |= failed
-            advance(done, f"{len(failures)} failed" if failures else "")
-    return failures

@@ -102,9 +102,11 @@ class Access:
         """As any device would have them in an equal split among so many."""
         return self, channel
 
-    def carrying(self, bits: Floats) -> Self:
-        """For uploads of these sizes, `[devices]`."""
-        return replace(self, link=self.link.sized(self.link.bandwidth_hz, bits))
+    def carrying(self, devices: Ints, bits: Floats) -> Self:
+        """With uploads of these sizes from these devices. The others keep theirs."""
+        every = np.full(self.network.devices, self.link.bits)
+        every[devices] = bits
+        return replace(self, link=self.link.sized(self.link.bandwidth_hz, every))
 
     def serving(self, samples: Ints, buffer_bits: float) -> Self:
         """For devices of these sizes, whose uploads hold so many bits of measured values."""

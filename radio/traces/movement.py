@@ -90,7 +90,9 @@ class TracePaths:
 
     def present(self, time_s: float) -> Bools:
         _, row, since_s = self._rows(time_s)
-        present: Bools = (since_s >= -CLOCK_SLACK_S) & (self._joined[row] | (since_s <= CLOCK_SLACK_S))
+        present: Bools = (since_s >= -CLOCK_SLACK_S) & (
+            self._joined[row] | (since_s <= CLOCK_SLACK_S)
+        )
         return present
 
     def _rows(self, time_s: float) -> tuple[float, Ints, Floats]:

@@ -24,6 +24,7 @@ from windflower.server.flower.faults import NOT_FINITE, Fault, explain
 from windflower.server.flower.opening import ROUND_LIMIT, Session
 from windflower.server.flower.replies import Answer, Request, has_diverged, read_reply
 from windflower.server.flower.trips import send
+from windflower.server.round.deciding import with_powers
 
 _UNTOLD = np.array([np.nan])
 
@@ -41,6 +42,13 @@ class Training:
         roster.gather(1)
         self._plan = plan = federation.plan(roster.online)
         job, ttl = session.job.record(), session.timeout_s + TTL_MARGIN_S
+        edges = {}
+        if federation.scenario.hierarchy.cloud_every:
+            one_of_each = {plan.view.channel.station[device]: device for device in plan.devices}
+            edges = {
+                station: session.layout.record(federation.learner.weights_for(plan, device))
+                for station, device in one_of_each.items()
+            }
         for device, work in zip(plan.devices.tolist(), plan.work.tolist(), strict=True):
             modelled_j = float(plan.computing.compute_j[device])
             mu, offsets = federation.model.correction(np.array([device]))
@@ -52,9 +60,8 @@ class Training:
                 mu=mu or None,
             )
             settings = {**job, **assignment.record(), **config, "server-round": plan.round}
-            if federation.scenario.hierarchy.cloud_every:
-                arrays = session.layout.record(federation.learner.weights_for(plan, device))
-            content = RecordDict({"arrays": arrays, "config": ConfigRecord(settings)})
+            model = edges.get(plan.view.channel.station[device], arrays)
+            content = RecordDict({"arrays": model, "config": ConfigRecord(settings)})
             if offsets is not None:
                 content[OFFSET] = ArrayRecord({FLAT: Array(offsets[0])})
             node, identity = roster.members[device]
@@ -96,7 +103,8 @@ class Training:
         if faults and roster.simulated and not session.own_app:
             # No real device is at fault here, and going on would part from the local engine.
             raise explain(f"simulated training failed in round {plan.round}:", faults)
-        receipts = session.federation.with_powers(plan, receipts)
+        if not session.federation.model.fixed_size:
+            receipts = with_powers(plan, receipts)
         # The aggregation weighs each upload by the count that came with it.
         system = session.federation.setup.system
         system = replace(system, fleet=replace(system.fleet, samples=self._samples))

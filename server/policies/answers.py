@@ -1,12 +1,16 @@
-"""What a policy gives the chosen devices, checked before the radio sees it."""
+"""What policies answer, checked before anything uses it."""
 
+import math
+from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from windflower.core.arrays import Floats, Ints
+from windflower.core.arrays import Floats, Ints, read_only
 from windflower.core.errors import UserError
 from windflower.radio.access.base import Access, Resources
+from windflower.radio.network import NetworkSettings
 
 _WANTED = {
     "bandwidth_hz": (0, np.inf, "finite hertz, 0 or more"),
@@ -67,3 +71,52 @@ def resources_of(some: Ints, given: Resources) -> Resources:
     """Checked resources, for some of their devices by index."""
     values = {name: getattr(given, name) for name in _WANTED}
     return given._replace(**{name: v[some] for name, v in values.items() if v is not None})
+
+
+def checked_work(work: ArrayLike, asked: Ints, size: int, round: int) -> Ints:
+    passes = np.asarray(work)
+    whole = passes.dtype.kind in "iu" and passes.shape == (size,)
+    if not whole or (passes[asked] < 1).any():
+        raise UserError(
+            f"policy.scheduler: in round {round} its work was {work!r}; give a whole number "
+            f"of passes for each of the {size} devices, 1 or more for those chosen"
+        )
+    return passes.astype(np.int64)
+
+
+def checked_chance(chance: ArrayLike, asked: Ints, size: int, round: int) -> Floats:
+    chances = np.array(chance, dtype=np.float64)
+    if chances.shape != (size,) or not ((chances > 0) & (chances <= 1))[asked].all():
+        raise UserError(
+            f"policy.scheduler: in round {round} its chance was {chance!r}; give one for each "
+            f"of the {size} devices, above 0 and at most 1 for those chosen"
+        )
+    return chances
+
+
+def checked_weights(answer: ArrayLike, count: int, round: int) -> Floats:
+    weights = np.asarray(answer, dtype=np.float64)
+    if weights.shape != (count,) or not np.isfinite(weights).all():
+        raise UserError(
+            f"policy.aggregation: in round {round} its weights were {answer!r}; give a "
+            f"finite number for each of the {count} devices"
+        )
+    return weights
+
+
+def checked_stations(answer: ArrayLike, network: NetworkSettings) -> Ints:
+    station = np.array(answer)
+    whole = station.dtype.kind in "iu" and station.shape == (network.devices,)
+    if not whole or not 0 <= station.min() <= station.max() < network.base_stations:
+        raise UserError(
+            f"policy.association: it returned {station}; return a station from 0 to "
+            f"{network.base_stations - 1} for each of the {network.devices} devices"
+        )
+    return read_only(station.astype(np.int64))
+
+
+def checked_number(value: object, key: str, name: str) -> float:
+    """What the policy of `key` records under this `name` of its state."""
+    if not isinstance(value, Real | np.bool_ | None):
+        raise UserError(f"{key}: recorded state[{name!r}] is {value!r}, not one number")
+    return math.nan if value is None else float(value)

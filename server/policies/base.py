@@ -13,7 +13,7 @@ from windflower.core.memory import require_memory
 from windflower.core.settings import Settings
 from windflower.radio.access.base import Resources
 from windflower.server.policies.setup import Setup
-from windflower.server.policies.view import RoundView, Rules
+from windflower.server.policies.view import RoundView
 from windflower.server.scenario.settings import POLICY_KEYS, Scenario
 
 MAX_REMEMBERED_VALUES = 2**30
@@ -155,11 +155,12 @@ def first_state(kind: str, policy: Policy, setup: Setup) -> State:
     return state
 
 
-def rules_of(setup: Setup, power: PowerControl, state: State) -> Rules:
-    """What makes views whose quotes run this power control."""
-    return Rules.of(
-        setup.scenario, setup.system, lambda view, devices: power.allocate(view, devices, state)
-    )
+def require_cap(scenario: Scenario, kind: str) -> None:
+    if scenario.link.power_max_w is None:
+        raise UserError(
+            f"{POLICY_KEYS[kind]}: '{scenario.choice(kind).name}' needs a power cap; set "
+            "link.power_max_w, or choose another"
+        )
 
 
 def memory_for_each_device(devices: int, parameters: int, key: str) -> Weights:

@@ -11,8 +11,9 @@ from windflower.core.errors import UserError
 from windflower.radio.channel import Channel
 from windflower.radio.observation import Observation
 from windflower.radio.receivers import zero_forcing_gain
-from windflower.server.policies.base import Association, Policy, first_state, rules_of
+from windflower.server.policies.base import Association, Policy, first_state
 from windflower.server.policies.registry import build_policies
+from windflower.server.policies.rules import power_rules
 from windflower.server.policies.setup import Setup
 from windflower.server.policies.view import RoundView
 from windflower.server.scenario.settings import Scenario
@@ -106,7 +107,7 @@ def foresee(setup: Setup) -> Horizon:
     scenario, fleet, world = setup.scenario, setup.fleet, setup.world
     network, everyone = scenario.network, np.arange(fleet.size)
     power = build_policies(scenario).power
-    rules = rules_of(setup, power, first_state("power", power, setup))
+    rules = power_rules(setup, power, first_state("power", power, setup))
     servings = [np.full(fleet.size, each) for each in range(network.base_stations)]
     if setup.station is not None:
         servings = [setup.station]

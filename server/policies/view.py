@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from windflower.radio.channel import Channel
 from windflower.radio.compute import Computing
 from windflower.radio.link import Link
 from windflower.radio.observation import LastRound, Observation, Quote
-from windflower.radio.system import Fleet, System
-from windflower.server.policies.answers import checked_from_power, checked_power, checked_resources
-from windflower.server.scenario.settings import Scenario
+from windflower.radio.system import Fleet
+from windflower.server.policies.answers import checked_power
+from windflower.server.policies.quoting import powered, quote_given
 
 
 class Learnt(NamedTuple):
@@ -26,7 +26,7 @@ class Learnt(NamedTuple):
     validation_accuracy: float = math.nan
 
 
-def _equal_split(view: "RoundView", devices: Ints) -> Resources:
+def equal_split(view: "RoundView", devices: Ints) -> Resources:
     return Resources()
 
 
@@ -43,19 +43,6 @@ class Rules(NamedTuple):
     """None where there is nothing to share out."""
     payload_bits: Callable[[int], float] | None = None
     """The size of an upload with so many bits a value; None if the scenario has no such bits."""
-
-    @classmethod
-    def of(
-        cls,
-        scenario: Scenario,
-        system: System,
-        power: Callable[["RoundView", Ints], Floats | Resources],
-    ) -> "Rules":
-        policy, size, seats = scenario.policy, system.fleet.size, system.access.seats
-        cap = min(policy.per_round or size, seats)
-        quota = min(policy.per_round or max(1, int(policy.ranking_share * size + 1e-9)), cap)
-        equal = _equal_split if system.access.divides else None
-        return cls(scenario.seed, scenario.rounds, cap, quota, seats, power, equal)
 
 
 _NOTHING = Learnt()
@@ -239,7 +226,9 @@ class RoundView:
                 "policy.scheduler: in buffered rounds the busy devices need resources too; give "
                 "them in a policy.allocation"
             )
-        return self._among_the_busy(devices, computing)
+        together = self._quote(np.union1d(devices, self.busy), computing, None)
+        own = together.only(np.flatnonzero(~np.isin(together.devices, self.busy, kind="table")))
+        return own._replace(together=together)
 
     def _quote(self, devices: Ints, computing: Computing, resources: Resources | None) -> Quote:
         now, allocation = self._now, self._rules.allocation
@@ -250,11 +239,11 @@ class RoundView:
             if not isinstance(answer, Resources):
                 power_w = checked_power(answer, devices, now.round)
                 return now.price(Grant(devices, power_w, computing))
-            return self._given(devices, answer, "policy.power", computing)
+            return self._computing(computing)._given(devices, answer, "policy.power")
         if resources is not None:
-            return self._given(devices, resources, "policy.scheduler", computing)
+            return self._computing(computing)._given(devices, resources, "policy.scheduler")
         assert allocation
-        view = self if computing is self.fleet.computing else self._computing(computing)
+        view = self._computing(computing)
         quote = view._given(devices, allocation(view, devices.copy()), "policy.allocation")
         if 0 < len(quote.devices) < len(devices) and self.access.divides == "bandwidth_hz":
             return view._quote(quote.devices, computing, None)  # a silent device frees its band
@@ -277,10 +266,8 @@ class RoundView:
 
     def powers_for(self, quote: Quote, devices: Ints, bits: Floats) -> Floats:
         """The power control's answer for some of a quote's devices, if these are their payloads."""
-        every = np.full(self.fleet.size, quote.access.link.bits)
-        every[devices] = bits
-        view = self._of(self._now.with_access(quote.access.carrying(every), quote.channel))
-        return checked_power(self._rules.power(view, devices.copy()), devices, self.round)
+        now = self._now.with_access(quote.access.carrying(devices, bits), quote.channel)
+        return powered(now, devices, self._power)[1]
 
     def download(self, devices: Ints) -> tuple[Floats, Floats]:
         """The seconds and joules of each one's download, if these devices take part together."""
@@ -293,46 +280,20 @@ class RoundView:
         return kept & quote.link.within_limits(quote.transfer.sinr)
 
     def _one_of_many(self) -> Observation:
-        if self._rules.allocation is not _equal_split:
+        if self._rules.allocation is not equal_split:
             return self._now
         return self._now.one_of(max(self.quota + len(self.busy), 1))
 
-    def _among_the_busy(self, devices: Ints, computing: Computing) -> Quote:
-        assert self._now.company
-        busy = self._now.company.devices
-        together = self._quote(np.union1d(devices, busy), computing, None)
-        own = together.only(np.flatnonzero(~np.isin(together.devices, busy, kind="table")))
-        return own._replace(together=together)
-
     def _computing(self, computing: Computing) -> "RoundView":
+        if computing is self.fleet.computing:
+            return self
         return self._of(self._now._replace(system=self._now.system.with_computing(computing)))
 
     def _of(self, now: Observation) -> "RoundView":
         return RoundView(now, self._rules, self._learnt)
 
-    def _given(
-        self, devices: Ints, answer: Resources, key: str, computing: Computing | None = None
-    ) -> Quote:
-        """The power control sees each device's own band, payload and CPU."""
-        if computing is not None and computing is not self.fleet.computing:
-            return self._computing(computing)._given(devices, answer, key)
-        given = checked_resources(answer, len(devices), self.access, key, self.round)
-        value_bits = payloads = None
-        if given.value_bits is not None:
-            if self._rules.payload_bits is None:
-                raise UserError(f"{key}: its value_bits need quantisation; set compression.bits")
-            value_bits = np.zeros(self.fleet.size, dtype=np.int64)
-            value_bits[devices] = given.value_bits
-            payloads = np.array(list(map(self._rules.payload_bits, value_bits[devices].tolist())))
-        now = self._now.divided(devices, given, payloads)
-        if (block := now.system.access.block) is not None and given.power_w is None:
-            devices = devices[block[devices] >= 0]
-        chosen: Any = given.power_w
-        if chosen is None and len(devices):
-            chosen = self._rules.power(self._of(now), devices.copy())
-            if isinstance(chosen, Resources):
-                own = checked_from_power(chosen, len(devices), self.access, self.round)
-                now, chosen = now.divided(devices, own) if self.access.analog else now, own.power_w
-        power_w = checked_power(chosen, devices, self.round) if len(devices) else np.empty(0)
-        quote = now.price(Grant(devices, power_w, now.system.fleet.computing))
-        return quote._replace(value_bits=value_bits, own_powers=given.power_w is not None)
+    def _given(self, devices: Ints, answer: Resources, key: str) -> Quote:
+        return quote_given(self._now, devices, answer, key, self._power, self._rules.payload_bits)
+
+    def _power(self, now: Observation, devices: Ints) -> Floats | Resources:
+        return self._rules.power(self._of(now), devices)

@@ -11,8 +11,15 @@ from windflower.core.errors import UserError
 from windflower.radio.access.base import Resources
 from windflower.radio.compute import Computing
 from windflower.radio.observation import Quote
-from windflower.server.policies.answers import checked_resources, resources_of
-from windflower.server.policies.base import NOBODY, Scheduler, Selection, State
+from windflower.radio.settling import Receipt
+from windflower.server.policies.answers import (
+    checked_chance,
+    checked_resources,
+    checked_weights,
+    checked_work,
+    resources_of,
+)
+from windflower.server.policies.base import NOBODY, Aggregation, Scheduler, Selection, State
 from windflower.server.policies.fitted_work import fitted_computing, radio_bound_j
 from windflower.server.policies.view import RoundView
 
@@ -49,6 +56,12 @@ class Plan(NamedTuple):
         """The sample passes of each of `devices`."""
         return self.quote.computing.work[self.quote.devices]
 
+    def weights(self, aggregation: Aggregation, devices: Ints) -> Floats:
+        """The weight of each of these uploads, where the station only adds them up."""
+        chance = None if self.chance is None else self.chance[devices]
+        answer = aggregation.weights(self.view, devices.copy(), chance)
+        return checked_weights(answer, len(devices), self.round)
+
 
 def decide(view: RoundView, scheduler: Scheduler, state: State, independent: bool) -> Plan:
     """`independent` says that no device's cost depends on who else takes part."""
@@ -65,9 +78,11 @@ def admit(view: RoundView, choice: ArrayLike | Selection, independent: bool) -> 
     wanted, work, chance, given = choice if isinstance(choice, Selection) else (choice, *_NOTHING)
     (order, asked), computing = _devices_in(view, wanted), view.fleet.computing
     if work is not None:
-        computing = view.fleet.processors.run(_checked_work(view, work, asked))
+        computing = view.fleet.processors.run(
+            checked_work(work, asked, view.fleet.size, view.round)
+        )
     if chance is not None:
-        chance = _checked_chance(view, chance, asked)
+        chance = checked_chance(chance, asked, view.fleet.size, view.round)
     quote_for: Callable[[Ints, Computing], Quote] = view.quote
     if given is not None:
         quote_for, independent = _quoting_with(view, np.asarray(wanted), given), False
@@ -85,6 +100,16 @@ def admit(view: RoundView, choice: ArrayLike | Selection, independent: bool) -> 
         unserved[quote.devices] = unserved[drained] = False
         silenced = asked[unserved[asked]]
     return Plan(view, quote, drained, silenced, chance, order)
+
+
+def with_powers(plan: Plan, receipts: dict[int, Receipt]) -> dict[int, Receipt]:
+    """Where the sizes are known only after training, the power control then answers again."""
+    sizes = {device: each.bits for device, each in sorted(receipts.items()) if each.bits}
+    if plan.quote.own_powers or plan.view.buffered or not sizes:
+        return receipts
+    devices, bits = np.array(list(sizes)), np.array(list(sizes.values()))
+    told = zip(sizes, plan.view.powers_for(plan.quote, devices, bits).tolist(), strict=True)
+    return receipts | {device: receipts[device]._replace(power_w=watts) for device, watts in told}
 
 
 def _quoting_with(
@@ -162,24 +187,3 @@ def _devices_in(view: RoundView, choice: ArrayLike) -> tuple[Ints, Ints]:
     asked = order.copy()
     asked.sort()
     return order, asked
-
-
-def _checked_work(view: RoundView, work: ArrayLike, asked: Ints) -> Ints:
-    passes = np.asarray(work)
-    whole = passes.dtype.kind in "iu" and passes.shape == (view.fleet.size,)
-    if not whole or (passes[asked] < 1).any():
-        raise UserError(
-            f"policy.scheduler: in round {view.round} its work was {work!r}; give a whole number "
-            f"of passes for each of the {view.fleet.size} devices, 1 or more for those chosen"
-        )
-    return passes.astype(np.int64)
-
-
-def _checked_chance(view: RoundView, chance: ArrayLike, asked: Ints) -> Floats:
-    chances = np.array(chance, dtype=np.float64)
-    if chances.shape != (view.fleet.size,) or not ((chances > 0) & (chances <= 1))[asked].all():
-        raise UserError(
-            f"policy.scheduler: in round {view.round} its chance was {chance!r}; give one for each "
-            f"of the {view.fleet.size} devices, above 0 and at most 1 for those chosen"
-        )
-    return chances

@@ -62,8 +62,7 @@ class Edges:
         state, station = self._model.state, plan.view.channel.station
         heard, weight = settlement.devices[settlement.delivered], np.zeros(len(station))
         if len(heard):
-            chance = None if plan.chance is None else plan.chance[heard]
-            weight[heard] = self._aggregation.weights(plan.view, heard, chance)
+            weight[heard] = plan.weights(self._aggregation, heard)
         samples = plan.view.fleet.samples
         whole = weight if self._aggregation.normalises else samples / samples.sum()
         parts, came = (np.bincount(station, each, len(self.weights)) for each in (whole, weight))

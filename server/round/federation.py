@@ -4,15 +4,12 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from itertools import chain, starmap
-from numbers import Real
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from windflower.core.arrays import Bools, Floats, Ints, read_only
-from windflower.core.errors import UserError
+from windflower.core.arrays import Bools, Floats, Ints
 from windflower.learning.splits import sample_counts
 from windflower.learning.updates import Updates
 from windflower.radio.buffered import BufferedEmulator
@@ -22,18 +19,19 @@ from windflower.radio.harvest import make_harvest
 from windflower.radio.settling import Receipt
 from windflower.radio.system import System
 from windflower.radio.world import World
-from windflower.server.policies.base import Association, Selection, State, first_state, rules_of
+from windflower.server.policies.answers import checked_number, checked_stations
+from windflower.server.policies.base import Association, Selection, State, first_state
 from windflower.server.policies.registry import build_policies
+from windflower.server.policies.rules import rules_of
 from windflower.server.policies.setup import Setup
 from windflower.server.policies.view import Learnt, RoundView
 from windflower.server.policies.workload import (
     ModelSize,
     model_bits,
-    payload_sizes,
     system_of,
     upload_bits,
 )
-from windflower.server.round.deciding import Plan, admit, decide
+from windflower.server.round.deciding import Plan, admit, decide, with_powers
 from windflower.server.round.learner import Assignment, Learner
 from windflower.server.round.model import GlobalModel
 from windflower.server.round.summing import Summing
@@ -99,9 +97,8 @@ class Federation:
         future = Future(scenario, system, world, harvest)
         setup = Setup(scenario, system, world.layout, self.note, future=future)
         association = policies.association
-        self.station = self._checked_stations(
-            association.associate(setup.shown_to(association.oracle))
-        )
+        answer = association.associate(setup.shown_to(association.oracle))
+        self.station = checked_stations(answer, scenario.network)
         self.reassociates = type(association).reassociate is not Association.reassociate
         self._associated = -1
         self.setup = setup = replace(setup, station=self.station)
@@ -111,15 +108,8 @@ class Federation:
         self.recorded = [
             (kind, key) for kind, policy in policies._asdict().items() for key in policy.recorded
         ]
-        self._rules = rules_of(setup, policies.power, self._states["power"])._replace(
-            payload_bits=payload_sizes(scenario, policies, self.size)
-        )
-        allocation, equal = policies.allocation, scenario.policy.allocation.name == "equal"
-        if not equal:
-            state = self._states["allocation"]
-            self._rules = self._rules._replace(
-                allocation=lambda view, devices: allocation.allocate(view, devices, state)
-            )
+        self._rules = rules_of(setup, policies, self._states, self.size)
+        equal = scenario.policy.allocation.name == "equal"
         separable = system.independent and policies.power.separable
         self.independent = separable and equal and not scenario.timing.buffered
         """Whether each device's cost is the same whoever else takes part."""
@@ -208,7 +198,7 @@ class Federation:
             updates = [replace(each, weights=each.weights.copy()) for each in updates]
             sizes = {k: bits for each in updates for k, bits in self.real_bits(plan, each).items()}
             sized = {device: Receipt(bits=bits) for device, bits in sizes.items()}
-            receipts = self.with_powers(plan, sized | dict(receipts or {}))
+            receipts = with_powers(plan, sized | dict(receipts or {}))
         loss = self.learner.absorb(plan, self.emulator.settle(receipts), updates)
         return self.end_round(plan, plan.view.online, loss, self.evaluate)
 
@@ -233,15 +223,6 @@ class Federation:
         sizes = (upload_bits(self.scenario, self.policies, self.size, each) for each in coded)
         return dict(zip(updates.devices.tolist(), sizes, strict=True))
 
-    def with_powers(self, plan: Plan, receipts: dict[int, Receipt]) -> dict[int, Receipt]:
-        """Where the sizes are known only after training, the power control then answers again."""
-        sizes = {key: each.bits for key, each in sorted(receipts.items()) if each.bits}
-        if self.model.fixed_size or plan.quote.own_powers or plan.view.buffered or not sizes:
-            return receipts
-        power_w = plan.view.powers_for(plan.quote, *map(np.array, zip(*sizes.items(), strict=True)))
-        told = zip(sizes, power_w.tolist(), strict=True)
-        return receipts | {key: receipts[key]._replace(power_w=watts) for key, watts in told}
-
     def evaluate(self) -> tuple[float, float]:
         """The test accuracy and loss after the round that has just ended, if they are due."""
         if self.task is None:
@@ -250,7 +231,10 @@ class Federation:
         return self.learner.evaluate(self.round, due)
 
     def recorded_numbers(self) -> list[float]:
-        return [*self.learner.reported.values(), *starmap(self._recorded_number, self.recorded)]
+        numbers = list(self.learner.reported.values())
+        for kind, key in self.recorded:
+            numbers.append(checked_number(self._states[kind].get(key), POLICY_KEYS[kind], key))
+        return numbers
 
     def state(self) -> dict[str, State]:
         """All that the next round depends on, besides the scenario."""
@@ -278,25 +262,7 @@ class Federation:
         self._associated = self.round
         view = RoundView(self.emulator.observe(), self._rules, self.learner.learnt)
         answer = self.policies.association.reassociate(view, self._states["association"])
-        self.emulator.serve(self._checked_stations(answer))
-
-    def _checked_stations(self, answer: ArrayLike) -> Ints:
-        station, network = np.array(answer), self.scenario.network
-        whole = station.dtype.kind in "iu" and station.shape == (network.devices,)
-        if not whole or not 0 <= station.min() <= station.max() < network.base_stations:
-            raise UserError(
-                f"policy.association: it returned {station}; return a station from 0 to "
-                f"{network.base_stations - 1} for each of the {network.devices} devices"
-            )
-        return read_only(station.astype(np.int64))
-
-    def _recorded_number(self, kind: str, key: str) -> float:
-        value = self._states[kind].get(key)
-        if not isinstance(value, Real | np.bool_ | None):
-            raise UserError(
-                f"{POLICY_KEYS[kind]}: recorded state[{key!r}] is {value!r}, not one number"
-            )
-        return math.nan if value is None else float(value)
+        self.emulator.serve(checked_stations(answer, self.scenario.network))
 
 
 def _task_of(scenario: Scenario, threads: int | None) -> "Task | None":

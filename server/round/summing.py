@@ -6,7 +6,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from windflower.core.arrays import Ints, Weights
-from windflower.core.errors import UserError
 from windflower.core.streams import stream
 from windflower.radio.access.air import Air
 from windflower.radio.access.base import Grant
@@ -51,16 +50,8 @@ class Summing:
     ) -> Weights:
         heard, access = settlement.delivered, settlement.access
         assert isinstance(access, Air)
-        devices, chance = plan.devices[heard], plan.chance
-        answer = self._aggregation.weights(
-            plan.view, devices.copy(), None if chance is None else chance[devices]
-        )
-        weights = np.asarray(answer, dtype=np.float64)
-        if weights.shape != devices.shape or not np.isfinite(weights).all():
-            raise UserError(
-                f"policy.aggregation: in round {plan.round} its weights were {answer!r}; give a "
-                f"finite number for each of the {len(devices)} devices"
-            )
+        devices = plan.devices[heard]
+        weights = plan.weights(self._aggregation, devices)
         grant = Grant(devices, settlement.transfer.power_w[heard], settlement.computing)
         spare_j = np.maximum(plan.view.battery_j[devices] - settlement.spent_j[heard], 0)
         rng = stream(self._seed, "sum over the air", plan.round)

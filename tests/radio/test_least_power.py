@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize
 
+from windflower.radio.access.digital_link import make_link
 from windflower.radio.channel import Channel, Coupling
 from windflower.radio.fading import complex_normal
 from windflower.radio.least_energy import least_energy, least_energy_alone, least_energy_for
@@ -17,7 +18,7 @@ from windflower.radio.least_power import (
     least_powers,
     least_powers_adapting,
 )
-from windflower.radio.link import LinkSettings, make_link
+from windflower.radio.link import LinkSettings
 from windflower.radio.network import NetworkSettings
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -3,8 +3,9 @@ import math
 import numpy as np
 import pytest
 
+from windflower.radio.access.digital_link import make_link
 from windflower.radio.compute import ComputeSettings, Processors
-from windflower.radio.link import LinkSettings, make_link
+from windflower.radio.link import LinkSettings
 
 
 def test_a_frame_arrives_from_its_threshold_up_and_takes_its_whole_length():

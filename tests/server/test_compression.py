@@ -129,9 +129,16 @@ def test_an_upload_that_outgrows_its_frame_is_late(tmp_path):
     assert outcome.arrivals.settlement.status.tolist() == [Status.DELIVERED, Status.LATE]
 
 
-def test_powers_follow_sizes_that_are_known_only_after_training(run):
+def _least_as_resources(view, devices, state):
+    snr = view.link.of(devices).target_sinr
+    return windflower.Resources(power_w=snr / view.channel.gain[devices])
+
+
+@pytest.mark.parametrize("power", ["optimal", _least_as_resources])
+def test_powers_follow_sizes_that_are_known_only_after_training(run, power):
     own = {"compression.method": f"{Path(__file__).with_name('reckless.py')}:large_only"}
     changes = {"rounds": 4, "link.circuit_power_w": 0, "link.deadline_s": 0.01}
+    changes |= {"policy.power": power}
     changes |= {"link.access": "tdma", "network.bandwidth_hz": 1e7, "task.samples_per_device": 8}
     rows = run({"task": {"model": "softmax"}}, changes | own).devices
     assert rows.bits.nunique() > 10 and "late" not in set(rows.status)

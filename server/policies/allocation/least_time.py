@@ -5,7 +5,7 @@ import numpy as np
 from windflower.core.arrays import Floats, Ints
 from windflower.radio.access.base import Resources
 from windflower.server.policies.allocation import planning
-from windflower.server.policies.base import Allocation, State
+from windflower.server.policies.base import Allocation, State, require_cap
 from windflower.server.policies.view import RoundView
 from windflower.server.scenario.settings import Scenario
 from windflower.server.solvers import fdma, tdma
@@ -17,7 +17,7 @@ class LeastTime(Allocation):
 
     def check_fit(self, scenario: Scenario) -> None:
         planning.require_free_times(scenario)
-        planning.require_cap(scenario, "allocation")
+        require_cap(scenario, "allocation")
 
     def allocate(self, view: RoundView, devices: Ints, state: State) -> Resources:
         links, cpus = planning.uplinks(view), planning.cpus(view)

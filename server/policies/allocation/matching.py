@@ -9,7 +9,7 @@ from windflower.radio.access.base import Resources
 from windflower.radio.access.orthogonal import Ofdma
 from windflower.radio.units import Seconds, from_db
 from windflower.server.policies.allocation import planning
-from windflower.server.policies.base import Allocation, Policy, State
+from windflower.server.policies.base import Allocation, Policy, State, require_cap
 from windflower.server.policies.view import RoundView
 from windflower.server.scenario.settings import Scenario
 from windflower.server.solvers.matching import greatest_powers, heaviest_matching
@@ -33,7 +33,7 @@ class Matching(Matcher, Allocation):
     def check_fit(self, scenario: Scenario) -> None:
         planning.require_access(scenario, "allocation", "ofdma")
         if scenario.link.rate_based:
-            planning.require_cap(scenario, "allocation")
+            require_cap(scenario, "allocation")
 
     def allocate(self, view: RoundView, devices: Ints, state: State) -> Resources:
         block, power_w = match(view, devices, self.worth(view), len(devices), self.deadline_s)

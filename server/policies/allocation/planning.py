@@ -86,12 +86,6 @@ def require_access(scenario: Scenario, kind: str, *methods: str) -> None:
         )
 
 
-def require_cap(scenario: Scenario, kind: str) -> None:
-    if scenario.link.power_max_w is None:
-        name = scenario.choice(kind).name
-        raise UserError(f"policy.{kind}: '{name}' needs a power cap; set link.power_max_w")
-
-
 def require_free_times(scenario: Scenario) -> None:
     """For an allocation that decides how long training and uploads take."""
     require_access(scenario, "allocation", "fdma", "tdma")

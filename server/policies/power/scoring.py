@@ -8,9 +8,10 @@ import numpy as np
 from windflower.core.errors import UserError
 from windflower.core.threads import one_blas_thread
 from windflower.radio.observation import Observation
-from windflower.server.policies.base import first_state, rules_of
+from windflower.server.policies.base import first_state
 from windflower.server.policies.power.draws import bare_setup, draw_conditions
 from windflower.server.policies.registry import build_policies
+from windflower.server.policies.rules import power_rules
 from windflower.server.policies.view import RoundView
 from windflower.server.scenario.settings import Scenario
 
@@ -45,7 +46,7 @@ def score_power_control(scenario: Scenario, draws: int = DRAWS) -> PowerScore:
     if power.oracle:
         raise UserError("policy.power: an oracle sees one run's future, so draws cannot score it")
     setup = bare_setup(scenario)
-    rules = rules_of(setup, power, first_state("power", power, setup))._replace(seed=0)
+    rules = power_rules(setup, power, first_state("power", power, setup))._replace(seed=0)
     link, asked, transfers = setup.link, np.arange(rules.seats), []
     with one_blas_thread():
         for number, draw in enumerate(draw_conditions(network, draws, "scoring", scenario.rounds)):

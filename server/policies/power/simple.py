@@ -5,11 +5,10 @@ from typing import ClassVar
 import numpy as np
 
 from windflower.core.arrays import Floats, Ints
-from windflower.core.errors import UserError
 from windflower.radio.access.base import Resources
 from windflower.radio.link import Each
 from windflower.radio.units import Decibels, from_db
-from windflower.server.policies.base import PowerControl, State
+from windflower.server.policies.base import PowerControl, State, require_cap
 from windflower.server.policies.power.air import full_inversion
 from windflower.server.policies.view import RoundView
 from windflower.server.scenario.settings import Scenario
@@ -23,7 +22,7 @@ class Maximum(PowerControl):
     separable: ClassVar[bool] = True
 
     def check_fit(self, scenario: Scenario) -> None:
-        require_cap(scenario)
+        require_cap(scenario, "power")
 
     def allocate(self, view: RoundView, devices: Ints, state: State) -> Floats:
         return np.full(len(devices), view.link.of(devices).power_max_w)
@@ -35,7 +34,7 @@ class Random(PowerControl):
     separable: ClassVar[bool] = True
 
     def check_fit(self, scenario: Scenario) -> None:
-        require_cap(scenario)
+        require_cap(scenario, "power")
 
     def allocate(self, view: RoundView, devices: Ints, state: State) -> Floats:
         share = 1 - view.stream("power").random(view.fleet.size)  # never 0, which means silence
@@ -61,11 +60,3 @@ class Inversion(PowerControl):
             interferes = channel.network.interferes and not channel.apart
             snr = link.target_sinr * from_db(INTERFERENCE_HEADROOM_DB * interferes)
         return np.clip(snr / channel.gain_among(devices), link.power_min_w, link.power_max_w)
-
-
-def require_cap(scenario: Scenario) -> None:
-    if scenario.link.power_max_w is None:
-        raise UserError(
-            f"policy.power: '{scenario.policy.power.name}' needs a power cap; "
-            "set link.power_max_w, or choose 'optimal' or 'inversion'"
-        )

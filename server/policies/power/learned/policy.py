@@ -8,7 +8,7 @@ from pydantic import model_validator
 
 from windflower.core.arrays import Floats, Ints
 from windflower.core.errors import UserError
-from windflower.server.policies.base import PowerControl, State
+from windflower.server.policies.base import PowerControl, State, require_cap
 from windflower.server.policies.power.draws import bare_setup
 from windflower.server.policies.power.learned import store
 from windflower.server.policies.power.learned.files import read_weights
@@ -21,7 +21,6 @@ from windflower.server.policies.power.learned.networks import (
     within_experience,
 )
 from windflower.server.policies.power.learned.problem import Problem, differences, same_channel_file
-from windflower.server.policies.power.simple import require_cap
 from windflower.server.policies.setup import Setup
 from windflower.server.policies.view import RoundView
 from windflower.server.scenario.settings import Scenario
@@ -48,7 +47,7 @@ class Learned(PowerControl):
                 f"policy.power: '{self.method}' is trained for rate-based uploads, not a fixed "
                 "threshold; set link.per_max or link.deadline_s, or choose 'optimal'"
             )
-        require_cap(scenario)
+        require_cap(scenario, "power")
         if scenario.network.adapts:
             raise UserError(
                 f"policy.power: '{self.method}' reads the interference before it sets powers, and "
