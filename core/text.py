@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import compress, count
 from pathlib import Path
 
+from windflower.core.arrays import Bools
 from windflower.core.errors import UserError
 from windflower.core.memory import require_memory
 
@@ -29,6 +30,11 @@ class Origin:
         """A mistake in a row, or in the whole file."""
         place = "" if row is None else f", line {self.lines[row]}"
         return UserError(f"{self.key}: {self.path}{place}: {problem}")
+
+    def refuse(self, wrong: Bools, problem: str) -> None:
+        """Raise for the first row that is wrong, if any is."""
+        if wrong.any():
+            raise self.error(int(wrong.argmax()), problem)
 
 
 def read_text(path: Path, name: str) -> str:
@@ -57,6 +63,12 @@ def read_lines(path: Path, key: str) -> tuple[Origin, list[str]]:
     if not kept:
         raise UserError(f"{key}: {path} is empty; export it again")
     return Origin(path, key, kept), [lines[number - 1] for number in kept]
+
+
+def first_few(items: Sequence[object], count: int) -> str:
+    """A list for a message."""
+    shown = ", ".join(map(str, items[:count]))
+    return f"{shown}, ..." if len(items) > count else shown
 
 
 def as_text(cell: str) -> str:

@@ -31,7 +31,7 @@ class Status(IntEnum):
 
 
 _COSTS = "receive_s", "receive_j", "compute_s", "compute_j"
-_SILENT = 0.0, np.nan, np.nan, 0.0, 0.0
+SILENT = 0.0, np.nan, np.nan, 0.0, 0.0
 """The `Transfer` of a device that did not go on air."""
 _LATE, _LOST, _DELIVERED = map(np.int8, (Status.LATE, Status.LOST, Status.DELIVERED))
 
@@ -178,7 +178,7 @@ def amend(
         if wait_s is not None:
             wait_s = np.zeros(len(devices))
             wait_s[sending] = access.wait_s(fewer.devices, start_s, sent.transmit_s)
-        transfer = Transfer._make(np.full(len(devices), blank) for blank in _SILENT)
+        transfer = Transfer._make(np.full(len(devices), blank) for blank in SILENT)
         for column, values in zip(transfer, sent, strict=True):
             column[sending] = values
     spent_j = receive_j + compute_j + transfer.transmit_j
@@ -211,7 +211,7 @@ def for_fleet(settled: Settlement, size: int) -> Settlement:
         name: spread(getattr(settled, name)) for name in ("status", "delivered", "spent_j", *_COSTS)
     }
     arrays["wait_s"] = None if settled.wait_s is None else spread(settled.wait_s)
-    transfer = Transfer._make(map(spread, settled.transfer, _SILENT))
+    transfer = Transfer._make(map(spread, settled.transfer, SILENT))
     return settled._replace(**arrays, devices=np.arange(size), transfer=transfer)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from windflower.core.arrays import Bools, Floats, Ints, read_only
 from windflower.core.errors import UserError
+from windflower.core.text import first_few
 from windflower.radio.access import ACCESS_METHODS
 from windflower.radio.access.base import Access
 from windflower.radio.access.digital_link import make_link
@@ -131,5 +132,4 @@ class System:
 
 def _named(affected: Bools) -> str:
     devices = np.flatnonzero(affected).tolist()
-    numbers = ", ".join(map(str, devices[:10])) + (", ..." if len(devices) > 10 else "")
-    return f"{len(devices)} of {len(affected)} devices (number {numbers})"
+    return f"{len(devices)} of {len(affected)} devices (number {first_few(devices, 10)})"

@@ -94,11 +94,8 @@ def _read_rates(path: Path, devices: int) -> tuple[Floats, Floats]:
             f"for all devices, or one for each of the {devices}"
         )
     values = table.numbers([time, *columns])
-    wrong = np.flatnonzero(~np.isfinite(values).all(axis=1) | (values[:, 1:] < 0).any(axis=1))
-    if len(wrong) or not len(values):
-        raise table.error(
-            wrong[0] if len(wrong) else None, "a row needs a time, and rates of 0 or more"
-        )
+    wrong = ~np.isfinite(values).all(axis=1) | (values[:, 1:] < 0).any(axis=1)
+    table.refuse(wrong, "a row needs a time, and rates of 0 or more")
     values = values[np.argsort(values[:, 0], kind="stable")]
     if (twice := values[1:, 0][np.diff(values[:, 0]) == 0]).size:
         raise UserError(f"{_KEY}: {path.name} has the time {twice[0]:g} twice; keep one row")

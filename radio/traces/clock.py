@@ -96,8 +96,7 @@ def checked_steps(origin: Origin, steps_s: Floats) -> Floats:
 
 def _numeric_steps_s(table: TextTable, column: int, unit: str | None) -> Floats:
     times, name = table.numbers([column])[:, 0], table.names[column]
-    if not np.isfinite(times).all():
-        raise table.error(int(np.isfinite(times).argmin()), "this row has no time; add it")
+    table.refuse(~np.isfinite(times), "this row has no time; add it")
     word = re.split(r"[\W_]+", name.lower().rstrip(")]"))[-1]
     unit = unit or _WORDS.get(word, word)
     if unit not in _SECONDS and not _UNIX_S[0] < times[0] < _UNIX_S[1]:
@@ -169,8 +168,7 @@ def _elapsed_s(table: TextTable, times: "DatetimeIndex", zone: str | None) -> Fl
 def _local_steps_s(table: TextTable, times: "DatetimeIndex", zone: str) -> Floats:
     """In an hour that comes twice, the clock went back at the shortest step."""
     early, late = (times.tz_localize(zone, np.full(len(times), dst), "NaT") for dst in (1, 0))
-    for row in np.flatnonzero(early.isna())[:1].tolist():
-        raise table.error(row, f"the clocks of {zone} skipped this time; {_SET_ZONE}")
+    table.refuse(early.isna(), f"the clocks of {zone} skipped this time; {_SET_ZONE}")
     steps_s = np.array((early[1:] - early[:-1]).total_seconds())
     for start, stop in np.flatnonzero(np.diff(early != late, prepend=0, append=0)).reshape(-1, 2):
         back_s, near_s = (late[start] - early[start]).seconds, steps_s[max(start - 1, 0) : stop]

@@ -15,7 +15,7 @@ import polars as pl
 from windflower.core.arrays import Bools, Floats, Ints
 from windflower.core.errors import UserError
 from windflower.core.tables import read_table
-from windflower.core.text import Origin
+from windflower.core.text import Origin, first_few
 from windflower.radio.traces.settings import MovementTrace
 from windflower.radio.units import CLOCK_SLACK_S
 
@@ -55,7 +55,7 @@ class TracePaths:
             origin, labels, values = _read_sumo(path)
         else:
             origin, labels, values = _read_rows(path, _PATHS, trace, "time_s", "x_m", "y_m")
-        _refuse_first(origin, ~np.isfinite(values.sum(axis=1)), "a time or a position is missing")
+        origin.refuse(~np.isfinite(values.sum(axis=1)), "a time or a position is missing")
         self.names = _in_order(labels)
         device = _numbers(origin, labels, self.names, devices)
         order = np.lexsort((values[:, 0], device))
@@ -63,7 +63,7 @@ class TracePaths:
         steps = np.diff(values, axis=0, append=values[-1:])
         last = np.diff(device, append=-1) != 0
         again = ~last & (steps[:, 0] == 0)
-        _refuse_first(origin, (again & steps.any(axis=1))[order.argsort()], _TWO_PLACES)
+        origin.refuse((again & steps.any(axis=1))[order.argsort()], _TWO_PLACES)
         device, values, steps, last = (each[~again] for each in (device, values, steps, last))
         if np.ptp(values[:, 0]) == 0:
             raise origin.error(None, "all rows have one time; use network.positions_m instead")
@@ -90,9 +90,8 @@ class TracePaths:
 
     def present(self, time_s: float) -> Bools:
         _, row, since_s = self._rows(time_s)
-        present: Bools = (since_s >= -CLOCK_SLACK_S) & (
-            self._joined[row] | (since_s <= CLOCK_SLACK_S)
-        )
+        begun, at_row = since_s >= -CLOCK_SLACK_S, since_s <= CLOCK_SLACK_S
+        present: Bools = begun & (self._joined[row] | at_row)
         return present
 
     def _rows(self, time_s: float) -> tuple[float, Ints, Floats]:
@@ -111,8 +110,8 @@ class Availability:
     ) -> None:
         origin, labels, values = _read_rows(path, _AVAILABILITY, trace, "start_s", "end_s")
         start_s, end_s = values.T
-        _refuse_first(origin, ~np.isfinite(start_s) | np.isnan(end_s), "a time is missing")
-        _refuse_first(origin, end_s < start_s, "end_s is before start_s")
+        origin.refuse(~np.isfinite(start_s) | np.isnan(end_s), "a time is missing")
+        origin.refuse(end_s < start_s, "end_s is before start_s")
         names = paths.names if paths else list(map(str, range(devices)))
         if not paths and not labels.is_in(names).all():
             names = _in_order(labels)
@@ -140,7 +139,7 @@ def _read_rows(
     device, *others = (table.find(name, f"{key}: {path}") for name in ("device", *columns))
     labels = table.text([device]).to_series().str.normalize()
     labels = labels.str.replace(r"^0*(\d+)([.,]0+)?$", "$1")  # 07 and 7.0 are device 7
-    _refuse_first(table, (labels == "").to_numpy(), "the device is missing")
+    table.refuse((labels == "").to_numpy(), "the device is missing")
     return table, labels, table.numbers(others)
 
 
@@ -186,14 +185,14 @@ def _in_order(labels: pl.Series) -> list[str]:
 
 def _numbers(origin: Origin, labels: pl.Series, names: Sequence[str], devices: int) -> Ints:
     if len(names) != devices:
-        shown = ", ".join(map(repr, names[:8])) + ", ..." * (len(names) > 8)
+        shown = first_few(list(map(repr, names)), 8)
         raise origin.error(
             None,
             f"it has {len(names)} devices ({shown}), but "
             f"network.devices = {devices}; set that to {len(names)}, or change the file",
         )
     numbers = labels.replace_strict(names, range(devices), default=-1).to_numpy()
-    _refuse_first(origin, numbers < 0, f"{_PATHS} has no device of this name")
+    origin.refuse(numbers < 0, f"{_PATHS} has no device of this name")
     return numbers.astype(np.int64)
 
 
@@ -206,8 +205,3 @@ def _max_step_s(device: Ints, steps_s: Floats, trace: MovementTrace) -> Floats |
     regular = ((step - usual).abs() <= 0.1 * usual).mean() > 0.5
     limit = pl.when(regular).then(1.5 * usual).otherwise(np.inf).over("device")
     return pl.DataFrame({"device": device, "step": steps_s}).select(limit).to_series().to_numpy()
-
-
-def _refuse_first(origin: Origin, wrong: Bools, problem: str) -> None:
-    if wrong.any():
-        raise origin.error(int(wrong.argmax()), problem)

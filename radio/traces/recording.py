@@ -10,7 +10,7 @@ from windflower.core.arrays import Floats
 from windflower.core.errors import UserError
 from windflower.core.table_layout import ROW_NUMBER
 from windflower.core.tables import TextTable, read_table
-from windflower.core.text import Origin
+from windflower.core.text import Origin, first_few
 from windflower.radio.traces.clock import is_time_name, read_steps_s, time_columns
 from windflower.radio.traces.series import RowTimes
 from windflower.radio.traces.settings import HarvestTrace, Unit
@@ -128,7 +128,7 @@ def _value_columns(table: TextTable, times: list[int], devices: int) -> list[int
     ]
     names = [table.names[column] for column in columns]
     if len(columns) not in (1, devices) or len(set(map(stated_unit, names))) > 1:
-        shown = ", ".join(names[:12]) + ", ..." * (len(names) > 12)
+        shown = first_few(names, 12)
         raise table.error(
             None,
             f"{len(columns)} columns of numbers ({shown}) for {devices} devices; keep one for all "
@@ -147,7 +147,7 @@ def _check_rounds(table: TextTable) -> None:
     for column, name in enumerate(table.names):
         if name.lower() == "round":
             rounds = table.numbers([column])[:, 0]
-            for row in np.flatnonzero(rounds - np.arange(len(rounds)) != rounds[0])[:1].tolist():
-                raise table.error(
-                    row, "the round does not follow the one before; give each one row, in order"
-                )
+            table.refuse(
+                rounds - np.arange(len(rounds)) != rounds[0],
+                "the round does not follow the one before; give each one row, in order",
+            )

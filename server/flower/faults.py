@@ -8,6 +8,7 @@ from flwr.app import Error
 
 from windflower.client.contract import USER_MISTAKE
 from windflower.core.errors import RunError, UserError
+from windflower.core.text import first_few
 from windflower.radio.settling import Receipt, Status
 from windflower.runtime import internals
 from windflower.server.round.model import diverged
@@ -44,8 +45,7 @@ class Fault(NamedTuple):
 
 def listed(devices: Iterable[int]) -> str:
     numbers = sorted(devices)
-    shown = ", ".join(map(str, numbers[:20])) + (", ..." if len(numbers) > 20 else "")
-    return f"device{'s' * (len(numbers) > 1)} {shown}"
+    return f"device{'s' * (len(numbers) > 1)} {first_few(numbers, 20)}"
 
 
 def explain(headline: str, faults: Mapping[int, Fault]) -> UserError | RunError:

@@ -58,6 +58,10 @@ def as_written(path: Path) -> Generator[bytes, None, None]:
     yield b"\n"
 
 
+def header_of(path: Path) -> str:
+    return next(as_written(path)).partition(b"\n")[0].decode(errors="replace")
+
+
 def last_line(path: Path) -> bytes:
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - 2**16))

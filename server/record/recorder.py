@@ -30,7 +30,7 @@ from windflower.server.record.engines import (
     notes_on_places,
 )
 from windflower.server.record.folder import SIDE_TABLES, TABLES, RunFolder
-from windflower.server.record.marks import Mark, last_line
+from windflower.server.record.marks import Mark, header_of, last_line
 from windflower.server.record.origin import origin_of
 from windflower.server.record.resuming import check_checkpoint
 from windflower.server.record.summary import add_accuracies, add_to_totals, empty_totals, summarise
@@ -213,9 +213,10 @@ class Recorder:
         elif federation.task is not None:
             accuracy, loss = federation.learner.evaluate(federation.round)
             add_accuracies(self._totals, [accuracy])
-        reported = enumerate(federation.learner.reported.items(), 9)
-        validation = {index: value for index, (key, value) in reported if key == VALIDATION}
-        return tables.with_cells(row, {6: accuracy, 8: loss} | validation)
+        scores = {"test_accuracy": accuracy, "test_loss": loss}
+        if VALIDATION in federation.learner.reported:
+            scores[VALIDATION] = federation.learner.reported[VALIDATION]
+        return tables.with_cells(header_of(self._folder.path / "rounds.csv"), row, scores)
 
     def _summary(self) -> dict[str, Any]:
         return summarise(self._federation, self._totals, self._engine)

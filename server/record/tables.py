@@ -13,7 +13,7 @@ from windflower.core.arrays import Floats
 from windflower.core.text import as_text
 from windflower.radio.access import ACCESS_METHODS
 from windflower.radio.link import Transfer
-from windflower.radio.settling import Status, Timeline
+from windflower.radio.settling import SILENT, Status, Timeline
 from windflower.server.round.federation import Federation, Outcome
 from windflower.server.round.learner import BACKHAUL
 from windflower.server.scenario.settings import Scenario
@@ -55,7 +55,7 @@ def device_columns(federation: Federation, outcomes: list[Outcome]) -> Columns:
         if any(map(len, every[field])):
             status.ravel()[_cells(every[field], fleet.size)] = cause
     transfers = zip(*own["transfer"], strict=True)
-    sent = Transfer._make(map(spread, transfers, (0, np.nan, np.nan, 0, 0)))
+    sent = Transfer._make(map(spread, transfers, SILENT))
     compute_s = settled("compute_s")
     on_air = status >= Status.LATE
 
@@ -190,12 +190,13 @@ def write_rounds(file: BinaryIO, columns: Columns) -> None:
     pl.DataFrame(_series(columns)).write_csv(file, include_header=not file.tell())
 
 
-def with_cells(row: str, values: dict[int, float]) -> str:
+def with_cells(header: str, row: str, values: dict[str, float]) -> str:
     """A row of rounds.csv, with other values in these columns."""
-    new = pl.DataFrame(_series({str(key): np.array([value]) for key, value in values.items()}))
-    cells = dict(enumerate(row.rstrip("\n").split(",")))
-    cells.update(zip(values, new.write_csv(include_header=False)[:-1].split(","), strict=True))
-    return ",".join(cells.values()) + "\n"
+    new = pl.DataFrame(_series({name: np.array([value]) for name, value in values.items()}))
+    names, cells = header.split(","), row.rstrip("\n").split(",")
+    for name, cell in zip(values, new.write_csv(include_header=False)[:-1].split(","), strict=True):
+        cells[names.index(name)] = cell
+    return ",".join(cells) + "\n"
 
 
 def _series(columns: Columns) -> list[pl.Series]:

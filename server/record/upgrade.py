@@ -14,7 +14,7 @@ from windflower.radio.units import TOLERANCE
 from windflower.server.policies.base import State
 from windflower.server.record.checkpoint import load_checkpoint, save_checkpoint
 from windflower.server.record.folder import TABLES, RunFolder
-from windflower.server.record.marks import as_written
+from windflower.server.record.marks import as_written, header_of
 from windflower.server.record.origin import origin_of
 from windflower.server.record.tables import ADDED_IN_FORMAT_2, allocation_columns
 from windflower.server.round.federation import Federation
@@ -82,8 +82,7 @@ def _convert(folder: RunFolder, kept: RunFolder, federation: Federation) -> str 
 def _has_old_tables(folder: RunFolder) -> bool:
     if folder.checkpoint_file.exists():
         return "emulator" not in load_checkpoint(folder.checkpoint_file, only=())
-    header = next(as_written(folder.path / "devices.csv")).partition(b"\n")[0]
-    return header.endswith(b",detail")
+    return header_of(folder.path / "devices.csv").endswith(",detail")
 
 
 def _are_whole(

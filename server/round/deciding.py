@@ -78,9 +78,8 @@ def admit(view: RoundView, choice: ArrayLike | Selection, independent: bool) -> 
     wanted, work, chance, given = choice if isinstance(choice, Selection) else (choice, *_NOTHING)
     (order, asked), computing = _devices_in(view, wanted), view.fleet.computing
     if work is not None:
-        computing = view.fleet.processors.run(
-            checked_work(work, asked, view.fleet.size, view.round)
-        )
+        passes = checked_work(work, asked, view.fleet.size, view.round)
+        computing = view.fleet.processors.run(passes)
     if chance is not None:
         chance = checked_chance(chance, asked, view.fleet.size, view.round)
     quote_for: Callable[[Ints, Computing], Quote] = view.quote
