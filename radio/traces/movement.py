@@ -55,6 +55,7 @@ class TracePaths:
             origin, labels, values = _read_sumo(path)
         else:
             origin, labels, values = _read_rows(path, _PATHS, trace, "time_s", "x_m", "y_m")
+            labels = _plain(labels)
         origin.refuse(~np.isfinite(values.sum(axis=1)), "a time or a position is missing")
         self.names = _in_order(labels)
         device = _numbers(origin, labels, self.names, devices)
@@ -113,6 +114,7 @@ class Availability:
         origin.refuse(~np.isfinite(start_s) | np.isnan(end_s), "a time is missing")
         origin.refuse(end_s < start_s, "end_s is before start_s")
         names = paths.names if paths else list(map(str, range(devices)))
+        labels = labels.zip_with(labels.is_in(names), _plain(labels))  # SUMO has ids such as 7.0
         if not paths and not labels.is_in(names).all():
             names = _in_order(labels)
         device = _numbers(origin, labels, names, devices)
@@ -138,7 +140,6 @@ def _read_rows(
     table = read_table(path, key, trace.decimal)
     device, *others = (table.find(name, f"{key}: {path}") for name in ("device", *columns))
     labels = table.text([device]).to_series().str.normalize()
-    labels = labels.str.replace(r"^0*(\d+)([.,]0+)?$", "$1")  # 07 and 7.0 are device 7
     table.refuse((labels == "").to_numpy(), "the device is missing")
     return table, labels, table.numbers(others)
 
@@ -176,6 +177,11 @@ def _read_sumo(path: Path) -> tuple[Origin, pl.Series, Floats]:
     if 0 < np.ptp(rows[:, 1:], axis=0).max() < 1:
         raise origin.error(None, "x and y seem to be degrees; export it without --fcd-output.geo")
     return origin, pl.Series(labels), rows
+
+
+def _plain(labels: pl.Series) -> pl.Series:
+    """In a table, 07 and 7.0 are device 7."""
+    return labels.str.replace(r"^0*(\d+)([.,]0+)?$", "$1")
 
 
 def _in_order(labels: pl.Series) -> list[str]:

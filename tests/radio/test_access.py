@@ -182,7 +182,8 @@ def test_a_round_meets_its_own_row_of_rates_whatever_the_rounding(radio, tmp_pat
     rows = (f"{first_s + row / 10:.1f},{row + 1}e8" for row in range(10))
     (file := tmp_path / "rates.csv").write_text("\n".join(["time_s,rate", *rows]))
     changes = {"link.access": "measured", "link.rate_file": file, "network.bandwidth_hz": 1e8}
-    rows = radio(changes | {"round_period_s": 0.1, "rounds": 30}, FOUR).devices.query("device == 0")
+    changes |= {"round_period_s": 0.1, "rounds": 30, "compute.cycles_per_sample": 0}
+    rows = radio(changes, FOUR).devices.query("device == 0")
     np.testing.assert_allclose(1e6 / rows.transmit_s, 1e8 * np.tile(np.arange(1, 11), 3))
 
 

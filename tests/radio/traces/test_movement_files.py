@@ -96,6 +96,13 @@ def test_availability_has_the_names_and_times_of_the_paths(saved):
         Availability(saved("device,start_s,end_s\nbus,102,104\n"), MovementTrace(), 2, paths)
 
 
+def test_availability_knows_the_vehicles_of_a_numbered_sumo_flow(saved):
+    flow = SUMO.replace("car10", "7.0").replace("car2", "7.1")
+    paths = TracePaths(saved(flow, "a.xml"), MovementTrace(), 2)
+    file = saved("device,start_s,end_s\n7.0,102,104\n", "on.csv")
+    assert presence(Availability(file, MovementTrace(), 2, paths), range(5)) == ["00110", "00000"]
+
+
 @pytest.mark.parametrize(
     ("text", "name", "problem"),
     [

@@ -37,7 +37,7 @@ def payable(horizon, station, device, schedules):
         cost_j = horizon.cost_j[round, station, device]
         battery_j, _ = batteries.charge(battery_j, horizon.harvest_j[round, device])
         paid &= ~uploading | (cost_j <= battery_j)
-        battery_j = np.where(uploading, battery_j - cost_j, battery_j)
+        battery_j = np.where(uploading & paid, battery_j - cost_j, battery_j)
     return paid
 
 
