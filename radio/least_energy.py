@@ -20,7 +20,6 @@ from windflower.radio.units import TOLERANCE
 
 _STARTS = np.linspace(0, 1, 12)[:, None]  # from the least powers to the lone optimum
 _NEWTON_STEPS = 6
-_UNREACHABLE_SINR = 1e100  # with any estimation error; its square is still a float
 
 
 def least_energy_for(
@@ -64,7 +63,7 @@ def _best_power(gain: Floats, error: Floats | None, link: Link) -> Floats:
     if error is None or not np.count_nonzero(error):
         return sinr / gain
     # The best p makes `balance` equal the circuit power; in log-log it is nearly a straight line.
-    floor_w = np.minimum(link.target_sinr, _UNREACHABLE_SINR) / gain
+    floor_w = link.target_sinr / gain
     power_w = np.fmax(sinr / gain, floor_w)
     for _ in range(_NEWTON_STEPS):
         noise = 1 + error * power_w

@@ -32,8 +32,7 @@ def least_powers_for(channel: Channel, link: Link, devices: Ints) -> Floats | No
 def least_power_alone(gain: Floats, error: Floats | None, link: Link) -> Floats:
     """The power at which gain p / (1 + error p) is the target; 0 if none within the cap is."""
     if error is not None:
-        with np.errstate(over="ignore"):  # a very narrow band has a huge target
-            room = gain - link.target_sinr * error
+        room = gain - link.target_sinr * error
         gain = np.where(room > 0, room, np.inf)
     power_w = link.target_sinr / gain
     if link.settings.power_max_w is None:

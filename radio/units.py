@@ -13,6 +13,8 @@ TOLERANCE = 1e-9
 """Relative slack on every limit, so that a link placed exactly on one meets it."""
 CLOCK_SLACK_S = 1e-6
 """The clock is a sum of rounds, so it may miss the time of a file's row by rounding."""
+MAX_BITS_PER_HZ = 300
+"""Far beyond any radio. The square of the SINR that this needs is still a float."""
 HANDSET_POWER_W = 0.1995
 """23 dBm, the cap of an ordinary LTE or 5G phone."""
 

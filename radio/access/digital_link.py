@@ -10,7 +10,7 @@ from windflower.core.arrays import Bools, Floats, filled, read_only
 from windflower.core.errors import UserError
 from windflower.core.settings import per_device
 from windflower.radio.link import Each, Link, LinkSettings
-from windflower.radio.units import TOLERANCE, from_db, to_db
+from windflower.radio.units import MAX_BITS_PER_HZ, TOLERANCE, from_db, to_db
 
 _ON_FLOATS: tuple[Any, Any, Any] = min, max, math.expm1
 _ON_ARRAYS: tuple[Any, Any, Any] = np.minimum, np.maximum, np.expm1
@@ -135,7 +135,7 @@ def _limits(
     bits_per_hz = bits / (bandwidth_hz * deadline_s)
     # Plain floats are quicker, and do not depend on NumPy's vector instructions.
     least, most, expm1 = _ON_ARRAYS if isinstance(bits_per_hz, np.ndarray) else _ON_FLOATS
-    timely = expm1(least(bits_per_hz, 1000) * math.log(2))  # the bound keeps 2^x a float
+    timely = expm1(least(bits_per_hz, MAX_BITS_PER_HZ) * math.log(2))
     if settings.per_max and settings.waterfall_threshold is not None:
         required = most(timely, -settings.waterfall_threshold / math.log1p(-settings.per_max))
     return bandwidth_hz, bits, deadline_s, timely, required, required * from_db(settings.margin_db)

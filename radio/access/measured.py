@@ -15,10 +15,9 @@ from windflower.radio.channel import Channel
 from windflower.radio.downlink import Downlink
 from windflower.radio.link import Link
 from windflower.radio.network import NetworkSettings
-from windflower.radio.units import CLOCK_SLACK_S
+from windflower.radio.units import CLOCK_SLACK_S, MAX_BITS_PER_HZ
 
 _KEY = "link.rate_file"
-_MAX_BITS_PER_HZ = 500
 _OUTAGE_BPS = 1e-12
 
 
@@ -73,7 +72,7 @@ class Measured(Access):
             assert settings.rate_bps is not None
             times_s, rate_bps = np.zeros(1), per_device(settings.rate_bps, size, "link.rate_bps")
         bits_per_hz = np.atleast_2d(np.maximum(rate_bps, _OUTAGE_BPS)) / self.network.bandwidth_hz
-        if bits_per_hz.max() > _MAX_BITS_PER_HZ:
+        if bits_per_hz.max() > MAX_BITS_PER_HZ:
             raise UserError(
                 f"network.bandwidth_hz: no link carries {rate_bps.max():g} bit/s on "
                 f"{self.network.bandwidth_hz:g} Hz; raise it, or check the rates' unit"
