@@ -160,9 +160,9 @@ class Link(ABC):
         return True
 
     @property
-    @abstractmethod
     def rewards_speed(self) -> bool:
         """Whether more power than the target needs can save energy, by finishing sooner."""
+        return False
 
     @property
     @abstractmethod

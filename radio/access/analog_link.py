@@ -41,10 +41,6 @@ class AnalogLink(Link):
         return self.settings.values_per_symbol / 2
 
     @property
-    def rewards_speed(self) -> bool:
-        return False
-
-    @property
     def ends(self) -> tuple[Each, Each]:
         return math.inf, self.symbols_s
 

@@ -35,10 +35,6 @@ class ThresholdLink(DigitalLink):
         return type(self.timely_sinr) is not float or self.timely_sinr > float(self.required_sinr)
 
     @property
-    def rewards_speed(self) -> bool:
-        return False
-
-    @property
     def ends(self) -> tuple[Each, Each]:
         return math.inf, self.deadline_s
 

@@ -93,7 +93,7 @@ def _read_rates(path: Path, devices: int) -> tuple[Floats, Floats]:
             f"for all devices, or one for each of the {devices}"
         )
     values = table.numbers([time, *columns])
-    wrong = ~np.isfinite(values).all(axis=1) | (values[:, 1:] < 0).any(axis=1)
+    wrong = np.any(~np.isfinite(values), axis=1) | np.any(values[:, 1:] < 0, axis=1)
     table.refuse(wrong, "a row needs a time, and rates of 0 or more")
     values = values[np.argsort(values[:, 0], kind="stable")]
     if (twice := values[1:, 0][np.diff(values[:, 0]) == 0]).size:

@@ -168,7 +168,7 @@ def _elapsed_s(table: TextTable, times: "DatetimeIndex", zone: str | None) -> Fl
 def _local_steps_s(table: TextTable, times: "DatetimeIndex", zone: str) -> Floats:
     """In an hour that comes twice, the clock went back at the shortest step."""
     early, late = (times.tz_localize(zone, np.full(len(times), dst), "NaT") for dst in (1, 0))
-    table.refuse(early.isna(), f"the clocks of {zone} skipped this time; {_SET_ZONE}")
+    table.refuse(np.asarray(early.isna()), f"the clocks of {zone} skipped this time; {_SET_ZONE}")
     steps_s = np.array((early[1:] - early[:-1]).total_seconds())
     for start, stop in np.flatnonzero(np.diff(early != late, prepend=0, append=0)).reshape(-1, 2):
         back_s, near_s = (late[start] - early[start]).seconds, steps_s[max(start - 1, 0) : stop]

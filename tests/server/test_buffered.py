@@ -277,3 +277,27 @@ def test_stations_that_report_by_themselves_are_mixed_in_by_their_staleness():
 def test_what_makes_no_sense_is_refused_by_name(run, changes, cause):
     with pytest.raises(windflower.UserError, match=cause):
         run(SMALL, changes)
+
+
+class Unweighted(windflower.Aggregation):
+    def combine(self, view, uploads, state):
+        raise AssertionError("edges use the weights")
+
+    def weights(self, view, devices, chance):
+        return np.full(len(devices), np.nan)
+
+
+def test_edges_refuse_weights_that_are_no_numbers(run):
+    with pytest.raises(windflower.UserError, match=r"policy\.aggregation: in round 1 its weights"):
+        run(SMALL, EDGES | {"policy.aggregation": Unweighted})
+
+
+def test_a_device_that_leaves_during_its_trip_fails_and_pays_for_what_it_did(radio, tmp_path):
+    (file := tmp_path / "on.csv").write_text("device,start_s,end_s\n0,0,inf\n1,0,1.5\n")
+    changes = {"rounds": 3, "network.devices": 2, "mobility.availability_file": file}
+    changes |= {"timing.mode": "buffered", "timing.period_s": 1, "link.model_bits": 1e3}
+    changes |= {"compute.cycles_per_sample": 2e9, "task.samples_per_device": 1}
+    rows = radio(changes | {"downlink.enabled": False}, {}).devices.query("device == 1")
+    assert rows.status.tolist() == ["busy", "busy", "failed"]
+    np.testing.assert_allclose(rows.compute_s, [1, 1, 0])
+    assert rows.trip_j.iloc[-1] == pytest.approx(1e-28 * 0.5e9**3 * 2)

@@ -5,7 +5,8 @@ from operator import attrgetter
 import numpy as np
 import pytest
 
-from windflower import Resources, UserError
+from windflower import Resources, UserError, load_scenario
+from windflower.server.round.federation import Federation
 
 SMALL = {"network.devices": 2, "link.model_bits": 250_000, "task.samples_per_device": 9}
 FDMA = SMALL | {"rounds": 1, "link.access": "fdma"}
@@ -60,3 +61,11 @@ def test_a_trace_need_only_last_until_max_s(radio, tmp_path, key, header, row):
     assert len(radio(changes | {"timing.max_s": 10}, {}).rounds) == 10
     with pytest.raises(UserError, match="too short"):
         radio(changes | {"timing.max_s": 100}, {})
+
+
+def test_a_price_at_ones_own_powers_is_for_an_equal_split():
+    view = Federation(load_scenario({}, FDMA | {"task.model": "none"})).observe()
+    power_w = np.array([0.01, 0.1])
+    sent = view.price(np.arange(2), power_w).transfer
+    rate_bps = 50e6 * np.log2(1 + 2 * view.channel.gain * power_w)
+    np.testing.assert_allclose(sent.transmit_s, 250_000 / rate_bps)

@@ -6,7 +6,7 @@ from windflower.core.arrays import Ints
 from windflower.radio.access.base import Resources
 from windflower.radio.access.orthogonal import Ofdma
 from windflower.server.policies.allocation import planning
-from windflower.server.policies.base import Allocation, State
+from windflower.server.policies.base import Allocation, State, require_cap
 from windflower.server.policies.view import RoundView
 from windflower.server.scenario.settings import Scenario
 from windflower.server.solvers.matching import heaviest_matching
@@ -17,7 +17,7 @@ class WholeBand(Allocation):
 
     def check_fit(self, scenario: Scenario) -> None:
         planning.require_access(scenario, "allocation", "ofdma")
-        planning.require_cap(scenario, "allocation")
+        require_cap(scenario, "allocation")
 
     def allocate(self, view: RoundView, devices: Ints, state: State) -> Resources:
         access, power_w = view.access, planning.uplinks(view).power_max_w[devices, None]
