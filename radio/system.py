@@ -7,12 +7,14 @@ import numpy as np
 
 from windflower.core.arrays import Bools, Floats, Ints, read_only
 from windflower.core.errors import UserError
+from windflower.core.text import first_few
 from windflower.radio.access import ACCESS_METHODS
 from windflower.radio.access.base import Access
+from windflower.radio.access.digital_link import make_link
 from windflower.radio.compute import Computing, Processors
 from windflower.radio.downlink import Downlink
 from windflower.radio.energy import Batteries
-from windflower.radio.link import Link, make_link
+from windflower.radio.link import Link
 from windflower.radio.placement import Layout
 from windflower.radio.settings import RadioSettings
 from windflower.radio.units import TOLERANCE
@@ -130,5 +132,4 @@ class System:
 
 def _named(affected: Bools) -> str:
     devices = np.flatnonzero(affected).tolist()
-    numbers = ", ".join(map(str, devices[:10])) + (", ..." if len(devices) > 10 else "")
-    return f"{len(devices)} of {len(affected)} devices (number {numbers})"
+    return f"{len(devices)} of {len(affected)} devices (number {first_few(devices, 10)})"

@@ -15,9 +15,9 @@ from windflower.radio.channel import Channel
 from windflower.radio.downlink import Downlink
 from windflower.radio.link import Link
 from windflower.radio.network import NetworkSettings
+from windflower.radio.units import CLOCK_SLACK_S, MAX_BITS_PER_HZ
 
 _KEY = "link.rate_file"
-_MAX_BITS_PER_HZ = 500
 _OUTAGE_BPS = 1e-12
 
 
@@ -42,7 +42,8 @@ class Measured(Access):
         length_s = 2 * times_s[-1] - times_s[-2] if len(times_s) > 1 else 1.0
 
         def sense(channel: Channel, elapsed_s: float) -> Channel:
-            gain = gains[times_s.searchsorted(elapsed_s % length_s, side="right") - 1]
+            at_s = (elapsed_s + CLOCK_SLACK_S) % length_s
+            gain = gains[times_s.searchsorted(at_s, side="right") - 1]
             return channel.separated(gain, np.zeros(len(gain)))
 
         return sense
@@ -71,7 +72,7 @@ class Measured(Access):
             assert settings.rate_bps is not None
             times_s, rate_bps = np.zeros(1), per_device(settings.rate_bps, size, "link.rate_bps")
         bits_per_hz = np.atleast_2d(np.maximum(rate_bps, _OUTAGE_BPS)) / self.network.bandwidth_hz
-        if bits_per_hz.max() > _MAX_BITS_PER_HZ:
+        if bits_per_hz.max() > MAX_BITS_PER_HZ:
             raise UserError(
                 f"network.bandwidth_hz: no link carries {rate_bps.max():g} bit/s on "
                 f"{self.network.bandwidth_hz:g} Hz; raise it, or check the rates' unit"
@@ -92,12 +93,9 @@ def _read_rates(path: Path, devices: int) -> tuple[Floats, Floats]:
             f"for all devices, or one for each of the {devices}"
         )
     values = table.numbers([time, *columns])
-    wrong = np.flatnonzero(~np.isfinite(values).all(axis=1) | (values[:, 1:] < 0).any(axis=1))
-    if len(wrong) or not len(values):
-        raise table.error(
-            wrong[0] if len(wrong) else None, "a row needs a time, and rates of 0 or more"
-        )
+    wrong = np.any(~np.isfinite(values), axis=1) | np.any(values[:, 1:] < 0, axis=1)
+    table.refuse(wrong, "a row needs a time, and rates of 0 or more")
     values = values[np.argsort(values[:, 0], kind="stable")]
     if (twice := values[1:, 0][np.diff(values[:, 0]) == 0]).size:
         raise UserError(f"{_KEY}: {path.name} has the time {twice[0]:g} twice; keep one row")
-    return values[:, 0] - values[0, 0], values[:, 1:]
+    return np.round(values[:, 0] - values[0, 0], 6), values[:, 1:]  # Unix times lose digits

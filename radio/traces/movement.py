@@ -15,13 +15,12 @@ import polars as pl
 from windflower.core.arrays import Bools, Floats, Ints
 from windflower.core.errors import UserError
 from windflower.core.tables import read_table
-from windflower.core.text import Origin
+from windflower.core.text import Origin, first_few
 from windflower.radio.traces.settings import MovementTrace
+from windflower.radio.units import CLOCK_SLACK_S
 
 _PATHS, _AVAILABILITY = "mobility.trace_file", "mobility.availability_file"
 _TWO_PLACES = "this device is in another place at the same time; delete one of the rows"
-_SLACK_S = 1e-6
-"""The clock is a sum of rounds, so it may miss a row's time by rounding."""
 
 
 class _Span:
@@ -35,7 +34,7 @@ class _Span:
     def find(self, time_s: float) -> tuple[float, float]:
         """The laps that are done, and the file's time."""
         at_s = self._start_s + time_s
-        if at_s <= self._last_s + _SLACK_S * (-1 if self._repeat else 1):
+        if at_s <= self._last_s + CLOCK_SLACK_S * (-1 if self._repeat else 1):
             return 0, at_s
         if not self._repeat:
             raise self._origin.error(
@@ -44,7 +43,7 @@ class _Span:
                 f"which needs at least {time_s:g} s; lower rounds, or set "
                 "mobility.trace.repeat = true",
             )
-        laps = (at_s - self.first_s + _SLACK_S) // (self._last_s - self.first_s)
+        laps = (at_s - self.first_s + CLOCK_SLACK_S) // (self._last_s - self.first_s)
         return laps, at_s - laps * (self._last_s - self.first_s)
 
 
@@ -56,7 +55,8 @@ class TracePaths:
             origin, labels, values = _read_sumo(path)
         else:
             origin, labels, values = _read_rows(path, _PATHS, trace, "time_s", "x_m", "y_m")
-        _refuse_first(origin, ~np.isfinite(values.sum(axis=1)), "a time or a position is missing")
+            labels = _plain(labels)
+        origin.refuse(~np.isfinite(values.sum(axis=1)), "a time or a position is missing")
         self.names = _in_order(labels)
         device = _numbers(origin, labels, self.names, devices)
         order = np.lexsort((values[:, 0], device))
@@ -64,7 +64,7 @@ class TracePaths:
         steps = np.diff(values, axis=0, append=values[-1:])
         last = np.diff(device, append=-1) != 0
         again = ~last & (steps[:, 0] == 0)
-        _refuse_first(origin, (again & steps.any(axis=1))[order.argsort()], _TWO_PLACES)
+        origin.refuse((again & steps.any(axis=1))[order.argsort()], _TWO_PLACES)
         device, values, steps, last = (each[~again] for each in (device, values, steps, last))
         if np.ptp(values[:, 0]) == 0:
             raise origin.error(None, "all rows have one time; use network.positions_m instead")
@@ -91,13 +91,14 @@ class TracePaths:
 
     def present(self, time_s: float) -> Bools:
         _, row, since_s = self._rows(time_s)
-        present: Bools = (since_s >= -_SLACK_S) & (self._joined[row] | (since_s <= _SLACK_S))
+        begun, at_row = since_s >= -CLOCK_SLACK_S, since_s <= CLOCK_SLACK_S
+        present: Bools = begun & (self._joined[row] | at_row)
         return present
 
     def _rows(self, time_s: float) -> tuple[float, Ints, Floats]:
         """The laps, each device's latest row or else its first, and the time since that row."""
         laps, at_s = self.span.find(time_s)
-        after = self._keys.searchsorted(self._everyone + 1j * (at_s + _SLACK_S), side="right")
+        after = self._keys.searchsorted(self._everyone + 1j * (at_s + CLOCK_SLACK_S), side="right")
         row = np.maximum(after - 1, self._first)
         return laps, row, at_s - self._time_s[row]
 
@@ -110,9 +111,10 @@ class Availability:
     ) -> None:
         origin, labels, values = _read_rows(path, _AVAILABILITY, trace, "start_s", "end_s")
         start_s, end_s = values.T
-        _refuse_first(origin, ~np.isfinite(start_s) | np.isnan(end_s), "a time is missing")
-        _refuse_first(origin, end_s < start_s, "end_s is before start_s")
+        origin.refuse(~np.isfinite(start_s) | np.isnan(end_s), "a time is missing")
+        origin.refuse(end_s < start_s, "end_s is before start_s")
         names = paths.names if paths else list(map(str, range(devices)))
+        labels = labels.zip_with(labels.is_in(names), _plain(labels))  # SUMO has ids such as 7.0
         if not paths and not labels.is_in(names).all():
             names = _in_order(labels)
         device = _numbers(origin, labels, names, devices)
@@ -127,7 +129,7 @@ class Availability:
         self.span = _Span(origin, trace, first_s, end_s.max())
 
     def present(self, time_s: float) -> Bools:
-        now = self._everyone + 1j * (self.span.find(time_s)[1] + _SLACK_S)
+        now = self._everyone + 1j * (self.span.find(time_s)[1] + CLOCK_SLACK_S)
         return self._starts.searchsorted(now, "right") > self._ends.searchsorted(now, "right")
 
 
@@ -138,8 +140,7 @@ def _read_rows(
     table = read_table(path, key, trace.decimal)
     device, *others = (table.find(name, f"{key}: {path}") for name in ("device", *columns))
     labels = table.text([device]).to_series().str.normalize()
-    labels = labels.str.replace(r"^0*(\d+)([.,]0+)?$", "$1")  # 07 and 7.0 are device 7
-    _refuse_first(table, (labels == "").to_numpy(), "the device is missing")
+    table.refuse((labels == "").to_numpy(), "the device is missing")
     return table, labels, table.numbers(others)
 
 
@@ -178,6 +179,11 @@ def _read_sumo(path: Path) -> tuple[Origin, pl.Series, Floats]:
     return origin, pl.Series(labels), rows
 
 
+def _plain(labels: pl.Series) -> pl.Series:
+    """In a table, 07 and 7.0 are device 7."""
+    return labels.str.replace(r"^0*(\d+)([.,]0+)?$", "$1")
+
+
 def _in_order(labels: pl.Series) -> list[str]:
     """The names that occur, with car2 before car10."""
     return sorted(labels.unique(), key=lambda n: (re.sub(r"\d+", lambda m: m[0].zfill(30), n), n))
@@ -185,28 +191,23 @@ def _in_order(labels: pl.Series) -> list[str]:
 
 def _numbers(origin: Origin, labels: pl.Series, names: Sequence[str], devices: int) -> Ints:
     if len(names) != devices:
-        shown = ", ".join(map(repr, names[:8])) + ", ..." * (len(names) > 8)
+        shown = first_few(list(map(repr, names)), 8)
         raise origin.error(
             None,
             f"it has {len(names)} devices ({shown}), but "
             f"network.devices = {devices}; set that to {len(names)}, or change the file",
         )
     numbers = labels.replace_strict(names, range(devices), default=-1).to_numpy()
-    _refuse_first(origin, numbers < 0, f"{_PATHS} has no device of this name")
+    origin.refuse(numbers < 0, f"{_PATHS} has no device of this name")
     return numbers.astype(np.int64)
 
 
 def _max_step_s(device: Ints, steps_s: Floats, trace: MovementTrace) -> Floats | float:
     """Where most of a device's rows come at one step, a missing row is a gap."""
     if trace.max_step_s is not None:
-        return trace.max_step_s + _SLACK_S
+        return trace.max_step_s + CLOCK_SLACK_S
     step = pl.col("step").replace(np.inf, None)
     usual = step.quantile(0.5, "lower")
     regular = ((step - usual).abs() <= 0.1 * usual).mean() > 0.5
     limit = pl.when(regular).then(1.5 * usual).otherwise(np.inf).over("device")
     return pl.DataFrame({"device": device, "step": steps_s}).select(limit).to_series().to_numpy()
-
-
-def _refuse_first(origin: Origin, wrong: Bools, problem: str) -> None:
-    if wrong.any():
-        raise origin.error(int(wrong.argmax()), problem)

@@ -30,7 +30,7 @@ from windflower.server.record.engines import (
     notes_on_places,
 )
 from windflower.server.record.folder import SIDE_TABLES, TABLES, RunFolder
-from windflower.server.record.marks import Mark, last_line
+from windflower.server.record.marks import Mark, header_of, last_line
 from windflower.server.record.origin import origin_of
 from windflower.server.record.resuming import check_checkpoint
 from windflower.server.record.summary import add_accuracies, add_to_totals, empty_totals, summarise
@@ -180,7 +180,9 @@ class Recorder:
         self._sync()
         federation, folder = self._federation, self._folder
         if federation.task is not None:
-            named = federation.task.named(federation.model.result)
+            arrays = federation.task.named(federation.model.result).items()
+            # safetensors writes an array's memory as it lies, even if that is transposed.
+            named = {name: np.asarray(each, order="C") for name, each in arrays}
             metadata = {"format_version": str(FORMAT_VERSION)}
             write_atomically(folder.model_file, safetensors.numpy.save(named, metadata))
         origin = {"format_version": FORMAT_VERSION} | self._origin
@@ -211,9 +213,10 @@ class Recorder:
         elif federation.task is not None:
             accuracy, loss = federation.learner.evaluate(federation.round)
             add_accuracies(self._totals, [accuracy])
-        reported = enumerate(federation.learner.reported.items(), 9)
-        validation = {index: value for index, (key, value) in reported if key == VALIDATION}
-        return tables.with_cells(row, {6: accuracy, 8: loss} | validation)
+        scores = {"test_accuracy": accuracy, "test_loss": loss}
+        if VALIDATION in federation.learner.reported:
+            scores[VALIDATION] = federation.learner.reported[VALIDATION]
+        return tables.with_cells(header_of(self._folder.path / "rounds.csv"), row, scores)
 
     def _summary(self) -> dict[str, Any]:
         return summarise(self._federation, self._totals, self._engine)
