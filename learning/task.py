@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from windflower.core.arrays import Ints, Weights, read_only
 from windflower.core.errors import UserError
 from windflower.core.streams import stream
-from windflower.core.threads import one_blas_thread
 from windflower.learning.architectures import Softmax, architecture_of
 from windflower.learning.data.augment import Augmented
 from windflower.learning.data.prepare import Prepared, prepare
@@ -268,14 +267,7 @@ def _trainer(settings: TaskSettings, data: Prepared, seed: int) -> Trainer:
 
 
 def _in_worker(settings: TaskSettings, data: Prepared, seed: int, shards: Shards) -> Train:
-    with one_blas_thread():
-        trainer = _trainer(settings, data, seed)
-
-    def train(*arguments: Any) -> Updates:
-        with one_blas_thread():
-            return trainer.run([partial(train_stack, trainer, shards, *arguments)], 1, 0)[0]
-
-    return train
+    return partial(train_stack, _trainer(settings, data, seed), shards)
 
 
 def _test_samples(available: int, wanted: int | None, seed: int) -> Ints:

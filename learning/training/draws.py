@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import cache, partial
+from types import FunctionType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from windflower.learning.training.copies import copied
@@ -20,10 +22,11 @@ from windflower.learning.training.global_state import (
 )
 
 _Around: TypeAlias = Callable[[np.random.Generator], AbstractContextManager[Any]]
-_MAY_DRAW = re.compile(
+_DRAWING = re.compile(
     "rand|dropout|attention|lstm|gru|rnn|rrelu|gumbel|fractional|bernoulli|nomial|normal|uniform"
     "|poisson|exponential|geometric|cauchy|gamma|dirichlet"
 )
+_may_draw = cache(_DRAWING.search)
 
 
 class Draws(NamedTuple):
@@ -61,7 +64,7 @@ def draws_of(model: nn.Module, loss: Callable[[nn.Module], Tensor], device: torc
 
 
 class _OwnDraws(TorchFunctionMode):
-    """Plain dropout needs no turn, and another function that may draw takes a short one."""
+    """Dropout, also in attention, needs no turn. Another function that may draw takes one."""
 
     def __init__(self, random: np.random.Generator) -> None:
         super().__init__()
@@ -69,15 +72,39 @@ class _OwnDraws(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func is nn.functional.dropout and 0 <= (p := kwargs["p"]) < 1:
-            [x] = args
-            if not (p and kwargs["training"]):
-                return x
-            bits = self._random.bit_generator.random_raw((x.numel() + 1) // 2).view(np.uint32)
-            kept = bits[: x.numel()].reshape(x.shape) >= int(p * 2**32)  # faster than floats
-            mask = torch.as_tensor(kept * np.float32(1 / (1 - p)), dtype=x.dtype)
-            return x.mul_(mask) if kwargs["inplace"] else x * mask
-        if not _MAY_DRAW.search(getattr(func, "__name__", "")):
+        if not _may_draw(getattr(func, "__name__", "")):
             return func(*args, **kwargs)
+        own = {"dropout": self._dropout, "scaled_dot_product_attention": self._attention}
+        if func is functional.multi_head_attention_forward:  # a mode sees no call inside it
+            ours = FunctionType(func.__code__, func.__globals__ | own, None, func.__defaults__)
+            return ours(*args, **kwargs)
+        if func is functional.dropout or func is functional.scaled_dot_product_attention:
+            return own[func.__name__](*args, **kwargs)
+        return self._in_turn(func, *args, **kwargs)
+
+    def _in_turn(self, func: Any, *args: Any, **kwargs: Any) -> Any:
         with seeded_torch(torch.device("cpu"), int(self._random.integers(2**63))):
             return func(*args, **kwargs)
+
+    def _dropout(self, x: Tensor, p: float, training: bool = True, inplace: bool = False) -> Tensor:
+        if not (training and 0 < p < 1):  # nothing to draw
+            return functional.dropout(x, p, training, inplace)
+        bits = self._random.bit_generator.random_raw((x.numel() + 1) // 2).view(np.uint32)
+        kept = bits[: x.numel()].reshape(x.shape) >= int(p * 2**32)  # faster than floats
+        mask = torch.as_tensor(kept * np.float32(1 / (1 - p)), dtype=x.dtype)
+        return x.mul_(mask) if inplace else x * mask
+
+    def _attention(
+        self, query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None,
+        dropout_p: float = 0.0, is_causal: bool = False, **options: Any,
+    ) -> Any:  # fmt: skip
+        usual = functional.scaled_dot_product_attention
+        if not dropout_p or options:
+            call = partial(self._in_turn, usual) if dropout_p else usual
+            return call(query, key, value, attn_mask, dropout_p, is_causal, **options)
+        scores = (query * query.shape[-1] ** -0.5) @ key.mT
+        mask = scores.new_ones(scores.shape[-2:]).tril().bool() if is_causal else attn_mask
+        if mask is None:
+            return self._dropout(scores.softmax(-1), dropout_p) @ value
+        scores = scores.where(mask, -torch.inf) if mask.dtype == torch.bool else scores + mask
+        return self._dropout(torch._safe_softmax(scores, -1), dropout_p) @ value

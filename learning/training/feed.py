@@ -30,8 +30,10 @@ class Feed:
 
     def scores(self, output: Any, samples: int) -> Tensor:
         """`[samples, outputs]`. Of several outputs, the first holds the scores."""
-        first = output[0] if isinstance(output, tuple | list) and output else output
         wanted = [samples, self.loss.outputs]
+        if type(output) is Tensor and (output.dtype, [*output.shape]) == (torch.float32, wanted):
+            return output
+        first = output[0] if isinstance(output, tuple | list) and output else output
         if not isinstance(first, Tensor) or first.is_complex():
             got = "complex numbers" if isinstance(first, Tensor) else type(first).__name__
         elif list((scores := self.loss.scores(first.float())).shape) == wanted:
@@ -40,21 +42,25 @@ class Feed:
             got = str(list(first.shape))
         raise UserError(f"task.model must return scores of shape {wanted}, not {got}")
 
-    def forward(
-        self, model: nn.Module, examples: Examples, index: Ints
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Scores, labels and mean loss: the task's, or the module's `loss(output, labels)`."""
-        # A copy in torch's own memory, which is aligned: MKL's rounding may depend on the address.
-        inputs = self.inputs(examples, index).clone(memory_format=self.memory_format)
+    def placed(self, inputs: Tensor) -> Tensor:
+        """A copy in torch's own memory, which is aligned: MKL's rounding may depend on that."""
+        return inputs.clone(memory_format=self.memory_format)
+
+    def forward(self, model: nn.Module, examples: Examples, index: Ints) -> tuple[Tensor, Tensor]:
+        inputs = self.placed(self.inputs(examples, index))
+        return self.through(model, inputs, self.labels(examples, index))
+
+    def through(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Scores and mean loss: the task's, or the module's `loss(output, labels)`."""
         if self.bf16:
             with torch.autocast(self.device.type, torch.bfloat16):
                 output = model(inputs)
         else:
             output = model(inputs)
-        scores, labels = self.scores(output, len(index)), self.labels(examples, index)
+        scores = self.scores(output, labels.shape[0])
         if (own := getattr(model, "loss", None)) is None:
-            return scores, labels, self.loss.mean(scores, labels)
+            return scores, self.loss.mean(scores, labels)
         first = output[0] if isinstance(output, tuple | list) else output
         # In the output's own shape: `mse_loss` would broadcast [n] against [n, 1].
         wanted = labels.reshape(first.shape) if labels.is_floating_point() else labels
-        return scores, labels, own(first.float() if first is output else output, wanted).mean()
+        return scores, own(first.float() if first is output else output, wanted).mean()

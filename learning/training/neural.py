@@ -1,5 +1,6 @@
 """Any `nn.Module`, built in or a user's own."""
 
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from windflower.core import plugins
-from windflower.core.arrays import Ints, Weights
+from windflower.core.arrays import Floats, Ints, Weights
 from windflower.core.errors import UserError
 from windflower.core.streams import stream
 from windflower.learning.architectures import architecture_of
@@ -66,27 +67,33 @@ class NeuralTrainer(Trainer):
             return super().cuts(batch_sizes, work)
         return even_stacks(batch_sizes, work, self.samples_at_once, self.devices_at_once)
 
+    def train(self, job: Job) -> tuple[Weights, Floats]:
+        if not self.general:
+            return super().train(job)
+        replica, random = self._replica(), stream(self.seed, "dropout", job.round, *job.devices)
+        replica.reset(job.start)
+        piece = sys.maxsize if self.needs_whole_batch else self.samples_per_piece
+        return replica.train(job, piece, self._draws, random)
+
     def network(self, job: Job) -> Network:
-        streams = (stream(self.seed, "dropout", job.round, each) for each in job.devices)
-        if (program := self._training.program) and self._training.stack:
-            return self._training.stack(job, list(streams) if len(program.dropout) else [])
-        replica = self._replica()
-        replica.begin(job, self._draws, next(streams))
-        return replica
+        program, stack = self._training.program, self._training.stack
+        assert program and stack
+        dropping = job.devices if len(program.dropout) else ()
+        return stack(job, [stream(self.seed, "dropout", job.round, each) for each in dropping])
 
     def score(self, weights: Weights, index: Ints) -> tuple[float, float]:
         test, program = self.data.test, self._testing
         with torch.no_grad():
+            labels = self._feed.labels(test, index)
             if program and not len(program.dropout):
                 job = Job(0, _PAIR[:1], weights, (), Rule(Sgd(), rate=0.0))
                 scores = Stack(program, self._feed, test, job).scores(index)
-                labels = self._feed.labels(test, index)
                 loss = self._feed.loss.each(scores, labels).mean()
             else:
                 replica, random = self._replica(), stream(self.seed, "evaluation")
                 replica.reset(weights)
                 with self._draws.step(random), self._draws.forward(random):
-                    scores, labels, loss = self._feed.forward(replica.model.eval(), test, index)
+                    scores, loss = self._feed.forward(replica.model.eval(), test, index)
         return self._feed.loss.score(scores, labels), loss.item() * len(index)
 
     def run(self, jobs: Sequence[Callable[[], Result]], threads: int, samples: int) -> list[Result]:
@@ -174,7 +181,7 @@ class NeuralTrainer(Trainer):
         return flops / 2 or 4.0 * sum(each.numel() for each in model.parameters())
 
     def _loss(self, model: nn.Module) -> Tensor:
-        return self._feed.forward(model, self.data.train, _PAIR)[2]
+        return self._feed.forward(model, self.data.train, _PAIR)[1]
 
     def _replica(self) -> Replica:
         if not hasattr(self._mine, "replica"):

@@ -14,6 +14,7 @@ from windflower.learning.data.examples import Examples
 from windflower.learning.layout import Layout
 from windflower.learning.optimizers import Rule, Sgd
 from windflower.learning.training import layers, probes
+from windflower.learning.training.batches import Step
 from windflower.learning.training.draws import Draws
 from windflower.learning.training.feed import Feed
 from windflower.learning.training.global_state import same_draws
@@ -109,21 +110,17 @@ def _agrees(program: Program, model: nn.Module, feed: Feed, examples: Examples) 
     replica = Replica(probes.shaken(model), layout, exact, examples)
     index, rule = np.arange(8).reshape(2, 4) % len(examples.labels), Rule(Sgd(), rate=1.0)
     job = Job(0, np.arange(2), replica.weights()[0], (), rule)
-
-    def change(network: Network, index: Any) -> Any:
-        shares = np.full(index.shape, 1 / 4, np.float32)
-        network.descend(index, shares, Descent(rule, network.operands, rule.factors(1)))
-        return network.weights() - job.start
-
     try:
-        stacked = change(Stack(program, exact, examples, job), index)
+        stack, shares = Stack(program, exact, examples, job), np.full((2, 4), 1 / 4, np.float32)
+        stack.descend(index, shares, Descent(rule, stack.operands, rule.factors(1)))
     except Exception:  # whatever went wrong, the general path does not depend on it
         return False
-    for own, got in zip(index, stacked, strict=True):
-        replica.begin(job, Draws(), np.random.default_rng(0))
+    for own, got in zip(index, stack.weights() - job.start, strict=True):
+        replica.reset(job.start)
         replica.model.train(model.training)
+        alone = job._replace(steps=[Step(own[None], np.array([4]))])
         with same_draws(feed.device), _NoDropout():
-            [wanted] = change(replica, own[None])
+            wanted = replica.train(alone, 4, Draws(), np.random.default_rng(0))[0][0] - job.start
         rounding = 1e-5 * np.linalg.norm(wanted)
         for at in layout.spans.values():
             if (

@@ -14,16 +14,19 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout, suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import IO, Any, TypeAlias, cast
 
 from windflower.core.memory import free_bytes
+from windflower.core.threads import one_blas_thread
+from windflower.learning.training.workers import run_torch
 from windflower.learning.updates import Updates
 
 Train: TypeAlias = Callable[..., Updates]
 
-START_S = 2.0
-"""The CPU time of training before the first worker starts, which costs about as much."""
+START_S = 1.0
+"""The time that threads lose by waiting before the first worker starts, which costs as much."""
 _IDLE_S = 60  # an Env, for one, may never be closed
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
@@ -34,7 +37,7 @@ class Processes:
     def __init__(self, build: Callable[[], Train], most: int, weights: int) -> None:
         self._build, self._most, self._owner = build, most, os.getpid()
         self._least_s = 2e-3 + 1.6e-7 * weights  # 20 times a job's way there and back
-        self._spent_s, self._lock = 0.0, threading.Lock()
+        self._waited_s, self._lock = 0.0, threading.Lock()
         self._idle: SimpleQueue[_Worker] = SimpleQueue()
         self._workers: list[_Worker] = []
         weakref.finalize(self, _end, self._workers)
@@ -46,9 +49,10 @@ class Processes:
         try:
             worker = self._idle.get_nowait()
         except Empty:
-            start = time.thread_time()
+            began, computed = time.perf_counter(), time.thread_time()
             updates = here(*arguments)
-            self._grow(time.thread_time() - start)
+            if (job_s := time.thread_time() - computed) >= self._least_s:
+                self._grow(max(0, time.perf_counter() - began - job_s))
             return updates
         theirs, out, errors = worker.ask(arguments) or (None, "", "")
         if theirs and worker.proven:
@@ -70,12 +74,12 @@ class Processes:
             self._most = 0
             _end(self._workers)
 
-    def _grow(self, job_s: float) -> None:
+    def _grow(self, waited_s: float) -> None:
         """Workers double at most, so that the free memory shows what the earlier ones took."""
         with self._lock:
-            self._spent_s += job_s if job_s >= self._least_s else 0
+            self._waited_s += waited_s
             count, proven = len(self._workers), sum(each.proven for each in self._workers)
-            if self._spent_s >= START_S and count < min(self._most, max(1, 2 * proven)):
+            if self._waited_s >= START_S and count < min(self._most, max(1, 2 * proven)):
                 with suppress(OSError):
                     if _has_room(count + 1):
                         self._workers.append(_Worker(self._build, self._idle))
@@ -91,7 +95,8 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            start_new_session=True,  # Ctrl-C is for the run to handle
+            pipesize=2**20,
+            process_group=0,  # Ctrl-C is for the run to handle
         )
 
         def start() -> None:
@@ -120,14 +125,16 @@ def serve() -> None:
                 inbox.put(pickle.load(requests))
         os._exit(0)
 
-    threading.Thread(target=listen, daemon=True).start()
-    with suppress(BaseException):
-        train = inbox.get()()
+    def work(train: Train) -> None:
         _send(True, replies)
         while arguments := inbox.get(timeout=_IDLE_S):
             with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as errors:
                 updates = train(*arguments)
             _send((updates, out.getvalue(), errors.getvalue()), replies)
+
+    threading.Thread(target=listen, daemon=True).start()
+    with suppress(BaseException), one_blas_thread():
+        run_torch([partial(work, inbox.get()())], 1)
     os._exit(1)
 
 

@@ -1,5 +1,8 @@
 """The general path: any module, one device at a time, through autograd."""
 
+from collections.abc import Iterable, Iterator
+from itertools import compress, islice
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -7,14 +10,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from windflower.core.arrays import Ints, Weights
+from windflower.core.arrays import Floats, Weights
 from windflower.core.errors import UserError
-from windflower.learning.data.examples import Examples, Features
+from windflower.learning.data.examples import Examples
 from windflower.learning.layout import Layout
 from windflower.learning.optimizers import Operands
+from windflower.learning.training.batches import Step
 from windflower.learning.training.draws import Draws
 from windflower.learning.training.feed import Feed
-from windflower.learning.training.trainer import Descent, Job
+from windflower.learning.training.trainer import Job
+
+_AHEAD_FLOATS = 2**17  # of inputs prepared at once: between two steps, each call finds a cold cache
 
 
 class Replica:
@@ -22,7 +28,6 @@ class Replica:
 
     def __init__(self, model: nn.Module, layout: Layout, feed: Feed, examples: Examples) -> None:
         self.model, self._layout, self._feed, self._examples = model.train(), layout, feed, examples
-        self.operands: dict[str, Operands] = {}
         self._owners = {name: self._owner(name) for name in layout.shapes}
         self._learnt = {n: self._array(n) for n in layout.shapes if n not in layout.buffers}
         self._norms = [m for m in model.modules() if isinstance(m, _BatchNorm) and m.training]
@@ -35,37 +40,69 @@ class Replica:
         for current, original in self._attributes:
             current.clear()
             current.update(original)
+        for each in self._learnt.values():  # a job may have failed half way
+            each.grad = None
         for owner, buffer in self._buffers:
             setattr(*owner, buffer.clone())
         for name, values in self._split(weights).items():
             as_real(self._array(name)).copy_(values)
 
-    def begin(self, job: Job, draws: Draws, random: np.random.Generator) -> None:
-        """`random` is the source of the model's draws."""
-        self.reset(job.start)
-        offsets = {} if job.offsets is None else self._split(job.offsets[0])
-        for name, each in self._learnt.items():
-            weights = as_real(each.detach())
-            start = weights.clone() if job.rule.mu else None
-            offset = torch.empty_like(weights).copy_(offsets[name]) if offsets else None
-            self.operands[name] = job.rule.operands(weights, start, offset)
-        self._draws, self._random = draws, random
+    def train(
+        self, job: Job, piece: int, draws: Draws, random: np.random.Generator
+    ) -> tuple[Weights, Floats]:
+        """As `Trainer.train`, after a `reset`. A pass takes at most `piece` samples."""
+        learnt, operands = list(self._learnt.values()), self._operands(job)
+        summed, number = 0.0, 0
+        for inputs, labels, batch, last in self._pieces(job.steps, piece):
+            size = labels.shape[0]
+            lone = self._norms if size == 1 else []
+            hooks = [norm.register_forward_pre_hook(_spare_lone_value) for norm in lone]
+            with draws.step(random):
+                with draws.forward(random):
+                    loss = self._feed.through(self.model, inputs, labels)[1]
+                torch.autograd.backward(loss if size == batch else loss * (size / batch))
+            for norm, hook in zip(lone, hooks, strict=True):
+                hook.remove()
+                norm.train()
+            summed += loss.item() * size
+            if last:
+                self._step(job, operands, learnt, number := number + 1)
+        return self.weights(), np.array([summed])
 
-    def descend(self, index: Ints, shares: Features, descent: Descent) -> Features:
-        lone = self._norms if index.size == 1 else []
-        hooks = [norm.register_forward_pre_hook(_spare_lone_value) for norm in lone]
-        with self._draws.step(self._random):
-            with self._draws.forward(self._random):
-                loss = self._feed.forward(self.model, self._examples, index[0])[2]
-            share = loss if descent.operands is self.operands else loss * float(shares.sum())
-            gradients = torch.autograd.grad(share, list(self._learnt.values()), allow_unused=True)
-        for norm, hook in zip(lone, hooks, strict=True):
-            hook.remove()
-            norm.train()
-        for name, gradient in zip(self._learnt, gradients, strict=True):
-            if gradient is not None:
-                descent.rule.apply(descent.operands[name], as_real(gradient), descent.factors)
-        return np.full_like(shares, loss.item())
+    def _step(self, job: Job, operands: Operands, learnt: list[Tensor], number: int) -> None:
+        gradients = _Arrays(each.grad for each in learnt)
+        if not all(used := [each is not None for each in gradients]):
+            operands = operands.map(lambda each: _Arrays(compress(each, used)))
+            gradients = _Arrays(compress(gradients, used))
+        if self._layout.complex:
+            gradients = _Arrays(map(as_real, gradients))
+        if gradients:
+            job.rule.apply(operands, gradients, job.rule.factors(number))
+        for each in learnt:
+            each.grad = None
+
+    def _operands(self, job: Job) -> Operands:
+        weights, offsets = _Arrays(as_real(each.detach()) for each in self._learnt.values()), None
+        if job.offsets is not None:
+            offsets, given = weights.clone(), self._split(job.offsets[0])
+            torch._foreach_copy_(offsets, [given[name] for name in self._learnt])
+        return job.rule.operands(weights, weights.clone() if job.rule.mu else None, offsets)
+
+    def _pieces(self, steps: Iterable[Step], piece: int) -> Iterator[tuple[Any, ...]]:
+        """The inputs and labels of each pass, the size of its batch, and whether it ends that."""
+        feed, examples, ahead = self._feed, self._examples, 0
+        cuts = (
+            (index[at : at + piece], len(index), at + piece >= len(index))
+            for index in (step.positions[0] for step in steps)
+            for at in range(0, len(index), piece)
+        )
+        for first in cuts:
+            ahead = ahead or 1 + _AHEAD_FLOATS // (len(first[0]) * prod(examples.shape))
+            parts, batches, lasts = zip(first, *islice(cuts, ahead - 1), strict=True)
+            index, sizes = np.concatenate(parts), list(map(len, parts))
+            inputs, labels = feed.inputs(examples, index), feed.labels(examples, index)
+            placed = map(feed.placed, inputs.split_with_sizes(sizes))
+            yield from zip(placed, labels.split_with_sizes(sizes), batches, lasts, strict=True)
 
     @torch.no_grad()
     def weights(self) -> Weights:
@@ -96,6 +133,28 @@ class Replica:
     def _owner(self, name: str) -> tuple[nn.Module, str]:
         path, _, attribute = name.rpartition(".")
         return self.model.get_submodule(path), attribute
+
+
+def _for_each(name: str) -> Any:
+    operation = getattr(torch, f"_foreach_{name}")
+
+    def method(self: "_Arrays", *other: Any, **options: Any) -> "_Arrays":
+        result = operation(self, *other, **options)
+        return self if name.endswith("_") else _Arrays(result)
+
+    return method
+
+
+class _Arrays(list[Any]):
+    """Tensors that the update rule takes as one, so that torch loops over them and Python not."""
+
+    __add__, __sub__, __mul__, __truediv__, __pow__ = map(
+        _for_each, ("add", "sub", "mul", "div", "pow")
+    )
+    __iadd__, __imul__, add_, zero_ = map(_for_each, ("add_", "mul_", "add_", "zero_"))
+
+    def clone(self) -> "_Arrays":
+        return _Arrays(each.clone() for each in self)
 
 
 def as_real(array: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from windflower.core.errors import UserError
 from windflower.learning.data.prepare import prepare
 from windflower.learning.modules import builder
 from windflower.learning.splits import share_out
-from windflower.learning.training import neural, paths
+from windflower.learning.training import draws, neural, paths
 from windflower.learning.training.batches import Shards
 
 PLUGIN = """
@@ -335,6 +335,36 @@ def test_dropout_drops_its_share_and_scales_the_rest(make, train, folder, monkey
     kept = masks.any(axis=1)
     assert kept.mean() == pytest.approx(0.75, abs=0.05)
     assert (masks[kept] > 0).mean() == pytest.approx(0.4, abs=0.01)
+
+
+@pytest.mark.parametrize("need_weights", [False, True])
+@pytest.mark.parametrize("mask", ["none", "causal", "padding", "added"])
+def test_attention_with_our_dropout_is_torchs_on_average(mask, need_weights):
+    torch.manual_seed(0)
+    layer, x = nn.MultiheadAttention(8, 2, dropout=0.3, batch_first=True), torch.randn(1, 4, 8)
+    later, copies = torch.ones(4, 4).triu(1).bool(), 4000
+    options = {"need_weights": need_weights} | {
+        "none": {},
+        "causal": {"attn_mask": later, "is_causal": True},
+        "padding": {"key_padding_mask": later[1].expand(copies, 4)},
+        "added": {"attn_mask": torch.randn(4, 4)},
+    }[mask]
+    x, before = x.expand(copies, 4, 8), torch.get_rng_state()
+    with draws._OwnDraws(np.random.default_rng(0)):
+        got = layer(x, x, x, **options)[0]
+    assert torch.get_rng_state().equal(before)
+    torch.testing.assert_close(got.std(0), layer(x, x, x, **options)[0].std(0), atol=0, rtol=0.1)
+    torch.testing.assert_close(
+        got.mean(0), layer.eval()(x, x, x, **options)[0][0], atol=0.02, rtol=0
+    )
+
+
+def test_attention_to_nothing_gives_zeros_as_in_torch():
+    x, allowed = torch.linspace(-2, 2, 24).view(1, 2, 3, 4), torch.ones(3, 3).tril(-1).bool()
+    attend = nn.functional.scaled_dot_product_attention
+    with draws._OwnDraws(np.random.default_rng(0)):
+        got = attend(x, x, x, allowed, dropout_p=1e-9)
+    torch.testing.assert_close(got, attend(x, x, x, allowed))
 
 
 def test_a_checkpoint_sees_one_dropout_mask_on_both_ways(task_of, train):
