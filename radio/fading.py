@@ -1,10 +1,16 @@
 """Small-scale fading, and what a station learns of it from pilots."""
 
 import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 
 import numpy as np
 
 from windflower.core.arrays import Complexes, Floats
+
+_WORTH_A_THREAD = range(2**16, 2**23)  # draws; more would take memory that nobody has counted
 
 
 def complex_normal(
@@ -14,6 +20,29 @@ def complex_normal(
     parts = rng.standard_normal((*shape[:-1], 2 * shape[-1]))
     parts *= np.sqrt(variance / 2)
     return parts.view(np.complex128)
+
+
+def drawn_ahead(rng: np.random.Generator, shapes: Iterable[tuple[int, ...]]) -> Iterator[Floats]:
+    """Standard normal arrays of these shapes. Another core draws each while the last is in use."""
+    drawn: Floats | None = None
+    for shape in shapes:
+        draw: Callable[[], Floats] = partial(rng.standard_normal, shape)
+        if drawn is not None:
+            draw = _drawer().submit(draw).result if drawn.size in _WORTH_A_THREAD else draw
+            yield drawn
+        drawn = draw()
+    if drawn is not None:
+        yield drawn
+
+
+@cache
+def _drawer() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1, "windflower-fading")
+
+
+if hasattr(os, "register_at_fork"):  # a child would wait for a thread that it does not have
+    os.register_at_fork(before=lambda: _drawer().shutdown())
+    os.register_at_fork(after_in_parent=_drawer.cache_clear, after_in_child=_drawer.cache_clear)
 
 
 def correlation_after(steps: float, correlation: float) -> float:

@@ -151,7 +151,10 @@ class World:
             yield rng.random((stop - start, self.network.devices))
 
     def _blocks(self, durations_s: Iterable[float]) -> Iterator[tuple[Scene, _Means, ChannelBlock]]:
-        rng, pilot_rng = stream(self.seed, "fading"), stream(self.seed, "pilots")
+        *sizes, antennas = self._shape
+        shapes = ((stop - start, *sizes, 2 * antennas) for start, stop in self._spans())
+        draws = fading.drawn_ahead(stream(self.seed, "fading"), shapes)
+        pilot_rng = stream(self.seed, "pilots")
         scenes = self.movement.scenes(durations_s if self.timed else itertools.repeat(0.0))
         means, previous = self._means(self.layout), None
         for (start, stop), scene in zip(self._spans(), scenes, strict=False):
@@ -160,7 +163,7 @@ class World:
                 before, means = means, self._means(scene.layout)
                 growth = (means.gain / before.gain)[..., None, None]
             power = means.scatter[..., None, None]
-            truth = estimate = self._scatter(rng, start, stop, power)
+            truth = estimate = self._scatter(draws, start, stop, power)
             if self._correlated:
                 if previous is not None:
                     fading.correlate(truth, previous, self._correlation(scene), growth)
@@ -184,12 +187,15 @@ class World:
             )
         return _Means(gain, scatter, error, direct)
 
-    def _scatter(self, rng: np.random.Generator, start: int, stop: int, power: Floats) -> Complexes:
+    def _scatter(self, draws: Iterator[Floats], start: int, stop: int, power: Floats) -> Complexes:
         if self._given_channels is not None:
             given = self._given_channels[start:stop, :, :, None].astype(np.complex128)
             return given / math.sqrt(self.network.noise_w)
-        shape = stop - start, *self._shape
-        return fading.complex_normal(rng, shape, power) if self._fades else np.zeros(shape, complex)
+        if not self._fades:
+            return np.zeros((stop - start, *self._shape), complex)
+        parts = next(draws)
+        parts *= np.sqrt(power / 2)
+        return parts.view(np.complex128)
 
     def _correlation(self, scene: Scene) -> Floats | float:
         """With the last round's fading: Jakes's for a device that moved, else the scenario's."""

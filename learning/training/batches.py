@@ -45,6 +45,7 @@ class Shards:
         """`vary` augments the samples of an epoch."""
         self._positions, self._counts, self._seed, self._vary = positions, counts, seed, vary
         self._starts = np.cumsum(counts) - counts
+        self._rows = positions.reshape(len(counts), -1) if counts.min() == counts.max() else None
         self.batch_sizes: Ints = np.minimum(counts, batch_size) if batch_size else counts
 
     def batches(self, round: int, devices: Ints, work: Ints) -> Batches:
@@ -53,9 +54,12 @@ class Shards:
         sizes_held = counts.tolist()
         if not self._vary and work.tolist() == sizes_held == self.batch_sizes[devices].tolist():
             # One step on everything, as in Hamdi et al.: nothing to draw, nothing to loop over.
-            places = self._starts[devices, None] + np.arange(max(sizes_held)) % counts[:, None]
-            step = Step(self._positions[places], counts)
-            return Batches([step], None, counts // counts)
+            if self._rows is not None:
+                positions = self._rows.take(devices, axis=0)
+            else:
+                columns = np.arange(max(sizes_held)) % counts[:, None]
+                positions = self._positions[self._starts[devices, None] + columns]
+            return Batches([Step(positions, counts)], None, counts // counts)
         size, (epochs, rest) = self.batch_sizes[devices], np.divmod(work, counts)
         steps = epochs * -(-counts // size) - (-rest // size)
         order = np.argsort(-steps, kind="stable")
@@ -64,12 +68,8 @@ class Shards:
 
     def _draw(self, round: int, device: int, work: int) -> Iterator[Ints]:
         """Shuffled epochs in batches; the last epoch stops where the work ends."""
-        start, count, batch_size = (
-            self._starts[device],
-            self._counts[device],
-            self.batch_sizes[device],
-        )
-        own = self._positions[start : start + count]
+        count, batch_size = self._counts[device], self.batch_sizes[device]
+        own = self._positions[self._starts[device] :][:count]
         random = stream(self._seed, "batches", round, device)
         changes = stream(self._seed, "augment", round, device) if self._vary else None
         for left in range(work, 0, -count):

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -46,6 +47,17 @@ def generator_states() -> tuple[object, ...]:
     """They differ after any draw from a global generator on the CPU."""
     numpy = pickle.dumps(np.random.get_state())  # noqa: NPY002
     return random.getstate(), numpy, torch.get_rng_state().numpy().tobytes()
+
+
+@contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """In this thread. Numbers below 1e-38 compute slowly."""
+    before = not sys.float_info.min / 2
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(before)
 
 
 @contextmanager

@@ -84,7 +84,13 @@ class LinearTrainer(Trainer):
         losses, _ = self._loss(scores, labels[None])
         return self._score(scores[0].T, labels), float(losses.sum(dtype=np.float64))
 
-    def run(self, jobs: Sequence[Callable[[], Result]], threads: int, samples: int) -> list[Result]:
+    def run(
+        self,
+        jobs: Sequence[Callable[[], Result]],
+        threads: int,
+        samples: int,
+        training: bool = False,
+    ) -> list[Result]:
         return run_numpy(jobs, threads if samples * self._inputs > _WORTH_THREADS else 1)
 
 

@@ -25,13 +25,14 @@ from windflower.learning.training.copies import copied
 from windflower.learning.training.draws import Draws, draws_of
 from windflower.learning.training.feed import Feed
 from windflower.learning.training.footprint import check_model_fits, explaining_shortage
-from windflower.learning.training.global_state import same_draws, seeded
+from windflower.learning.training.global_state import flushing_denormals, same_draws, seeded
 from windflower.learning.training.hardware import choose_device, run_on
 from windflower.learning.training.losses import loss_for
 from windflower.learning.training.paths import Path, choose_path
 from windflower.learning.training.replica import Replica
 from windflower.learning.training.stack import Stack
 from windflower.learning.training.trainer import PIECE_BYTES, Job, Network, Result, Trainer
+from windflower.learning.training.workers import run_numpy
 
 _PAIR = np.zeros(2, np.int64)  # batch norm needs two samples
 _USUAL_BATCH = 10  # where the scenario names no batch size
@@ -69,7 +70,8 @@ class NeuralTrainer(Trainer):
 
     def train(self, job: Job) -> tuple[Weights, Floats]:
         if not self.general:
-            return super().train(job)
+            with flushing_denormals():
+                return super().train(job)
         replica, random = self._replica(), stream(self.seed, "dropout", job.round, *job.devices)
         replica.reset(job.start)
         piece = sys.maxsize if self.needs_whole_batch else self.samples_per_piece
@@ -96,8 +98,16 @@ class NeuralTrainer(Trainer):
                     scores, loss = self._feed.forward(replica.model.eval(), test, index)
         return self._feed.loss.score(scores, labels), loss.item() * len(index)
 
-    def run(self, jobs: Sequence[Callable[[], Result]], threads: int, samples: int) -> list[Result]:
+    def run(
+        self,
+        jobs: Sequence[Callable[[], Result]],
+        threads: int,
+        samples: int,
+        training: bool = False,
+    ) -> list[Result]:
         with plugins.blame_plugins(), explaining_shortage():
+            if training and self._training.chained:
+                return run_numpy(jobs, threads)
             return run_on(self._device, jobs, threads)
 
     def _build(self) -> None:

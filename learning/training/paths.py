@@ -35,6 +35,8 @@ class Path(NamedTuple):
     stack: Callable[[Job, Sequence[np.random.Generator]], Network] | None = None
     samples_at_once: int = 256
     devices_at_once: int = 1
+    chained: bool = False
+    """Whether it trains without torch, so that any thread may do it."""
 
 
 def choose_path(
@@ -85,7 +87,7 @@ def _stacked(program: Program, feed: Feed, examples: Examples, batch: int) -> Pa
                 f"The stacked path on compiled kernels, since they cover {share} of the model."
             )
             samples = max(1, min(_STEP_PRODUCTS // products, 8 * CACHED_FLOATS // widest))
-            return Path(sentence, fused, stack, samples, devices)
+            return Path(sentence, fused, stack, samples, devices, chained)
     if too_large:
         raise UnstackableError(f"is too large to gain from a stack on torch's kernels, and {why}")
     sentence = f"The stacked path on torch's kernels, since {why}."

@@ -37,7 +37,7 @@ class Round:
         """The trained stacks, in ascending order of device."""
         cuts = self.cuts()
         if len(cuts) == 1:  # a linear model's whole round takes microseconds
-            yield from self.trainer.run([partial(self._train, cuts[0])], self.threads, 0)
+            yield from self.trainer.run([partial(self._train, cuts[0])], self.threads, 0, True)
             return
         largest = max((cut.stop - cut.start for cut in cuts), default=1)
         held = _HELD_WEIGHTS // (8 if self.work.max(initial=0) < _BRIEF_WORK else 1)
@@ -47,7 +47,7 @@ class Round:
             loads = {cut.start: sum(self.work[cut].tolist()) for cut in wave}
             wave.sort(key=lambda cut: -loads[cut.start])  # so that the cores finish together
             jobs = [partial(self._train, cut, self.processes) for cut in wave]
-            done = self.trainer.run(jobs, self.threads, sum(loads.values()))
+            done = self.trainer.run(jobs, self.threads, sum(loads.values()), True)
             yield from sorted(done, key=lambda updates: int(updates.devices[0]))
 
     def cuts(self) -> list[slice]:

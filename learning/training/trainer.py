@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -110,8 +111,14 @@ class Trainer(ABC):
         """The summed test score and the summed loss on these test samples."""
 
     @abstractmethod
-    def run(self, jobs: Sequence[Callable[[], Result]], threads: int, samples: int) -> list[Result]:
-        """Run calls of `train` or `score` that pass over this many samples in all."""
+    def run(
+        self,
+        jobs: Sequence[Callable[[], Result]],
+        threads: int,
+        samples: int,
+        training: bool = False,
+    ) -> list[Result]:
+        """Run calls of `train`, or else of `score`, that pass over this many samples in all."""
 
     def cuts(self, batch_sizes: list[int], work: Ints) -> list[slice]:
         """Cut a row of devices into stacks. The number of cores plays no part."""
@@ -123,10 +130,8 @@ class Trainer(ABC):
         """Each device's weights and summed loss."""
         network, rule, summed = self.network(job), job.rule, np.zeros(len(job.devices))
         for number, (index, sizes) in enumerate(job.steps, 1):
-            real, widest = sizes.tolist(), index.shape[1]
-            shares = np.full(index.shape, 1 / widest, np.float32)
-            if padded := min(real) < widest:
-                np.divide(np.arange(widest) < sizes[:, None], sizes[:, None], out=shares)
+            real, widest = tuple(sizes.tolist()), index.shape[1]
+            shares, padded = _shares(real, widest), min(real) < widest
             descent = Descent(rule, network.operands, rule.factors(number))
             if self.needs_whole_batch or widest <= self.samples_per_piece:
                 losses = network.descend(index, shares, descent)
@@ -145,6 +150,13 @@ class Trainer(ABC):
         for name, total in sums.items():
             descent.rule.apply(descent.operands[name], total.state[0], descent.factors)
         return losses
+
+
+@lru_cache(maxsize=16)
+def _shares(sizes: tuple[int, ...], widest: int) -> Features:
+    """Each sample's part in its device's mean loss; zero for padding."""
+    column = np.array(sizes)[:, None]
+    return ((np.arange(widest) < column) / column).astype(np.float32)
 
 
 class _Sums(dict[str, Operands]):

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache, partial
 from typing import TypeVar
 
@@ -29,16 +29,23 @@ def run_torch(jobs: Sequence[Callable[[], _Result]], threads: int) -> list[_Resu
 
 
 def run_numpy(jobs: Sequence[Callable[[], _Result]], threads: int) -> list[_Result]:
-    """Run jobs with single-threaded BLAS."""
+    """Run jobs with single-threaded BLAS. The caller is one of the threads: a wake-up is slow."""
     with one_blas_thread():
         if threads == 1 or len(jobs) == 1:
             return [_quietly(job) for job in jobs]
-        return _gather(_pool(threads, for_torch=False), [partial(_quietly, job) for job in jobs])
+        quiet = [partial(_quietly, job) for job in jobs]
+        return _gather(_pool(threads - 1, for_torch=False), quiet, helping=True)
 
 
-def _gather(pool: ThreadPoolExecutor, jobs: Sequence[Callable[[], _Result]]) -> list[_Result]:
+def _gather(
+    pool: ThreadPoolExecutor, jobs: Sequence[Callable[[], _Result]], helping: bool = False
+) -> list[_Result]:
     futures = [pool.submit(job) for job in jobs]
     try:
+        for place, job in enumerate(jobs if helping else ()):
+            if futures[place].cancel():
+                futures[place] = Future()
+                futures[place].set_result(job())
         while (waited := wait(futures, WAKE_S)).not_done:  # not a wake-up for each job
             for future in waited.done:
                 future.result()
