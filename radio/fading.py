@@ -26,7 +26,7 @@ def drawn_ahead(rng: np.random.Generator, shapes: Iterable[tuple[int, ...]]) -> 
     """Standard normal arrays of these shapes. Another core draws each while the last is in use."""
     drawn: Floats | None = None
     for shape in shapes:
-        draw: Callable[[], Floats] = partial(rng.standard_normal, shape)
+        draw: Callable[[], Floats] = partial(rng.standard_normal, out=np.empty(shape))
         if drawn is not None:
             draw = _drawer().submit(draw).result if drawn.size in _WORTH_A_THREAD else draw
             yield drawn

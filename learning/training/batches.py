@@ -94,6 +94,8 @@ def _padded(batches: Sequence[Ints | None]) -> Step:
 
 def stacks(batch_sizes: list[int], max_samples: int, max_devices: int) -> list[slice]:
     """Cut a row of devices into runs whose padded batches hold at most `max_samples`."""
+    if 0 < (count := len(batch_sizes)) <= max_devices and count * max(batch_sizes) <= max_samples:
+        return [slice(0, count)]
     edges, widest = [0], 0
     for place, size in enumerate(batch_sizes):
         widest, members = max(widest, size), place - edges[-1] + 1
