@@ -45,14 +45,14 @@ def with_initial_weights(model: nn.Module, task: TaskSettings) -> nn.Module:
 
 
 def sequential(architecture: Architecture, sample: Shape, classes: int, seed: int) -> nn.Module:
-    """The architecture as a module, with the seed's initial weights."""
+    """The architecture as a module, with the seed's initial weights. Its layers draw in vain."""
     shapes = architecture.shapes(sample, classes)
     layers: OrderedDict[str, nn.Module] = OrderedDict()
     for name in (key.removesuffix(".weight") for key in shapes if key.endswith(".weight")):
         (outputs, inputs, *_), drop = shapes[f"{name}.weight"], architecture.dropout
         if name.startswith("conv"):
             size, padding = architecture.kernel, architecture.padding
-            layers[name] = nn.Conv2d(inputs, outputs, size, padding=padding, device="meta")
+            layers[name] = nn.Conv2d(inputs, outputs, size, padding=padding)
             layers[f"{name}_relu"] = nn.ReLU()
             layers[f"{name}_pool"] = nn.MaxPool2d(2)
             if drop and name == f"conv{len(architecture.filters)}":
@@ -61,7 +61,7 @@ def sequential(architecture: Architecture, sample: Shape, classes: int, seed: in
             layers[f"{name}_input"] = nn.Flatten() if name == "dense1" else nn.ReLU()
             if drop and name != "dense1":
                 layers[f"{name}_dropout"] = nn.Dropout(drop)
-            layers[name] = nn.Linear(inputs, outputs, device="meta")
+            layers[name] = nn.Linear(inputs, outputs)
     module, arrays = nn.Sequential(layers), architecture.initial(sample, classes, seed)
     module.load_state_dict({name: torch.tensor(v) for name, v in arrays.items()}, assign=True)
     return module

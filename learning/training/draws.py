@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from windflower.learning.training.copies import copied
 from windflower.learning.training.global_state import (
+    CPU,
     generator_states,
     same_draws,
     seeded,
@@ -83,7 +84,7 @@ class _OwnDraws(TorchFunctionMode):
         return self._in_turn(func, *args, **kwargs)
 
     def _in_turn(self, func: Any, *args: Any, **kwargs: Any) -> Any:
-        with seeded_torch(torch.device("cpu"), int(self._random.integers(2**63))):
+        with seeded_torch(CPU, int(self._random.integers(2**63))):
             return func(*args, **kwargs)
 
     def _dropout(self, x: Tensor, p: float, training: bool = True, inplace: bool = False) -> Tensor:

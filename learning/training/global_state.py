@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 import numpy as np
 import torch
 
+CPU = torch.device("cpu")
 _generators = threading.RLock()
 
 

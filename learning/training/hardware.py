@@ -12,12 +12,11 @@ from torch import Tensor
 from windflower.core.errors import RunError, UserError
 from windflower.learning.gpus import gpus_in_turn, wants_cuda
 from windflower.learning.settings import TaskSettings
-from windflower.learning.training.global_state import flag
+from windflower.learning.training.global_state import CPU, flag
 from windflower.learning.training.trainer import Result
 from windflower.learning.training.workers import run_torch
 
 logger = logging.getLogger("windflower")
-CPU = torch.device("cpu")
 
 
 def choose_device(settings: TaskSettings) -> torch.device:

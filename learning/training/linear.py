@@ -69,8 +69,10 @@ class LinearTrainer(Trainer):
 
     def module(self) -> "nn.Module":
         from windflower.learning.modules import sequential
+        from windflower.learning.training.global_state import CPU, same_draws
 
-        return sequential(self._architecture, *self._sizes, self.seed)
+        with same_draws(CPU):
+            return sequential(self._architecture, *self._sizes, self.seed)
 
     def flops_per_sample(self) -> float:
         return self._architecture.flops_per_sample(*self._sizes)
