@@ -111,12 +111,7 @@ NETWORKS: dict[str, dict[str, Any]] = {
     "mnist-cnn": {"filters": [10, 20], "kernel": 5, "padding": 0, "hidden": [50], "dropout": 0.5},
     "lenet": {"filters": [6, 16], "kernel": 5, "padding": 0, "hidden": [120, 84]},
     "cifar-cnn": {"filters": [16, 32], "hidden": [128]},  # Yuan et al., Section 4.1
-    "fedavg-cnn": {
-        "filters": [32, 64],
-        "kernel": 5,
-        "padding": 2,
-        "hidden": [512],
-    },  # McMahan et al.
+    "fedavg-cnn": {"filters": [32, 64], "kernel": 5, "padding": 2, "hidden": [512]},  # McMahan
 }
 RESNET = "resnet-18"
 

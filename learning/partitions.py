@@ -1,7 +1,6 @@
 """Splits in which the data decides each device's size. Each returns positions for every device."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +16,6 @@ class Pool(NamedTuple):
     labels: Ints
     owners: Ints | None
 
-
-Partition: TypeAlias = Callable[[TaskSettings, Pool, int, np.random.Generator], Sequence[Ints]]
 
 _DIRICHLET_TRIES = 100
 
@@ -86,8 +83,4 @@ def plugged_in(
     return [part.astype(np.int64) for part in parts]
 
 
-PARTITIONS: dict[str, Partition] = {
-    "shards": shards,
-    "dirichlet-by-class": dirichlet_by_class,
-    "by-owner": by_owner,
-}
+PARTITIONS = {"shards": shards, "dirichlet-by-class": dirichlet_by_class, "by-owner": by_owner}

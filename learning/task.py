@@ -25,7 +25,7 @@ from windflower.learning.training.linear import LinearTrainer
 from windflower.learning.training.losses import loss_for
 from windflower.learning.training.processes import Processes, Train
 from windflower.learning.training.rounds import Round, together, train_stack
-from windflower.learning.training.trainer import Trainer
+from windflower.learning.training.trainer import Job, Trainer
 from windflower.learning.training.workers import usable_cores
 from windflower.learning.updates import Updates
 
@@ -95,11 +95,8 @@ class Task:
         self.target_scaling = data.target_scaling
         self.device, self.path = self._trainer.device, self._trainer.path
         self.notes = data.notes + self._trainer.notes
-        self._shards = (
-            None
-            if positions is None
-            else Shards(positions, counts, settings.batch_size, seed, vary)
-        )
+        sharing = counts, settings.batch_size, seed, vary
+        self._shards = None if positions is None else Shards(positions, *sharing)
         batch_sizes = np.minimum(counts, settings.batch_size or counts)
         self._batch_sizes = np.minimum(settings.work(counts), batch_sizes)
         self._largest_batch = int(self._batch_sizes.max())
@@ -174,10 +171,9 @@ class Task:
             partial(trainer.score, weights, index[first : first + size])
             for first in range(0, count, size)
         ]
-        scores, losses = zip(*trainer.run(jobs, self._threads, count), strict=True)
-        return self._loss.accuracy(sum(scores), trainer.data.test.targets(index)), sum(
-            losses
-        ) / count
+        scores, losses = zip(*trainer.run(jobs, self._threads), strict=True)
+        accuracy = self._loss.accuracy(sum(scores), trainer.data.test.targets(index))
+        return accuracy, sum(losses) / count
 
     def train(
         self,
@@ -216,13 +212,7 @@ class Task:
         return one_step and 8 * int(self.samples.sum()) <= trainer.samples_at_once
 
     def _round(
-        self,
-        number: int,
-        weights: Weights,
-        devices: Ints,
-        work: Ints,
-        mu: float = 0.0,
-        offsets: Weights | None = None,
+        self, number: int, weights: Weights, devices: Ints, work: Ints, mu: float, offsets: Any
     ) -> Round:
         if offsets is not None:
             offsets = np.asarray(offsets, dtype=np.float32)
@@ -236,24 +226,11 @@ class Task:
         # A deployed device trains alone, and needs no room for the others' batches.
         alone = len(devices) == 1
         self._footprint.check(int(self._batch_sizes[devices[0]]) if alone else self._largest_batch)
-        rule = Rule.of(self.settings, number, float(mu))
-        return Round(
-            self._trainer,
-            self._shards,
-            self._threads,
-            number,
-            weights,
-            devices,
-            work,
-            rule,
-            offsets,
-            self._processes,
-        )
+        job = Job(number, devices, weights, (), Rule.of(self.settings, number, float(mu)), offsets)
+        return Round(self._trainer, self._shards, self._threads, job, work, self._processes)
 
 
-def train_together(
-    jobs: Sequence[Sequence[Any]],
-) -> list[Iterable[Updates]]:
+def train_together(jobs: Sequence[Sequence[Any]]) -> list[Iterable[Updates]]:
     """Train a round of several runs, each as if alone: a job is a task and `train`'s arguments."""
     return together([job[0]._round(*job[1:]) for job in jobs])
 

@@ -103,9 +103,8 @@ class Channel(NamedTuple):
         """The noise per watt that a device causes itself through estimation error: `[devices]`."""
         if self.apart:
             return self.apart.error
-        return (
-            np.zeros(len(self.station)) if self.error is None else self.at_own_station(self.error)
-        )
+        error = self.error
+        return np.zeros(len(self.station)) if error is None else self.at_own_station(error)
 
     @property
     def independent(self) -> bool:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def drawn_ahead(rng: np.random.Generator, shapes: Iterable[tuple[int, ...]]) -> 
     """Standard normal arrays of these shapes. Another core draws each while the last is in use."""
     drawn: Floats | None = None
     for shape in shapes:
-        draw: Callable[[], Floats] = partial(rng.standard_normal, out=np.empty(shape))
+        draw: Callable[[], Any] = partial(rng.standard_normal, out=np.empty(shape))
         if drawn is not None:
             draw = _drawer().submit(draw).result if drawn.size in _WORTH_A_THREAD else draw
             yield drawn

@@ -76,12 +76,8 @@ class World:
         self._correlated = self._fades and (self.moves or bool(network.fading_correlation))
         self.timed = self._correlated or self.movement.timed
         """Whether a round depends on how long the earlier ones took."""
-        self._shape = (
-            network.base_stations,
-            network.devices,
-            network.device_antennas,
-            network.antennas,
-        )
+        stations = network.base_stations
+        self._shape = stations, network.devices, network.device_antennas, network.antennas
         self._block_rounds = 1 if self.timed else max(1, _BLOCK_ENTRIES // math.prod(self._shape))
         self._given_channels = self._read_channels()
         if self._given_channels is not None:
@@ -123,20 +119,8 @@ class World:
                 nulled = read_only(at_each[:, station, everyone])
             error, mean, places = means.error, means.gain, (scene.layout.devices_m, scene.present)
             for estimate, gain, own, key in zip(block.estimate, nulled, draws, keys, strict=False):
-                heard = (
-                    network,
-                    station,
-                    estimate,
-                    error,
-                    gain,
-                    mean,
-                    key,
-                    None,
-                    None,
-                    False,
-                    Memo(),
-                )
-                yield Conditions(Channel._make(heard), own, *places)
+                heard = Channel(network, station, estimate, error, gain, mean, key, memo=Memo())
+                yield Conditions(heard, own, *places)
 
     def channel_blocks(
         self, durations_s: Iterable[float] = itertools.repeat(1.0)

@@ -6,13 +6,13 @@ import time
 from pathlib import Path
 
 import windflower
-from peers.workloads import SWEEP_RUNS, WORKLOADS, answer
+from peers.workloads import SWEEP_RUNS, WITH_WORKERS, WORKLOADS, answer, steady_s
 
 
 def steady(name: str, folder: Path) -> None:
     """A long run less a short one: all that a round costs, its rows on disk included."""
     workload, seconds = WORKLOADS[name], []
-    for rounds in (workload.warm_up, workload.warm_up, workload.rounds):
+    for rounds in [workload.warm_up] * (0 if name in WITH_WORKERS else 2) + [workload.rounds]:
         changes = {"rounds": rounds, "task.evaluate_every": rounds, "task.device": "cpu"}
         if workload.mu:
             changes |= {"task.algorithm": "fedprox", "task.algorithm.mu": workload.mu}
@@ -22,7 +22,10 @@ def steady(name: str, folder: Path) -> None:
         seconds.append(time.perf_counter() - start)
     if not (run.rounds["delivered"] == workload.per_round).all():
         sys.exit(f"fewer than {workload.per_round} devices trained in some rounds")
-    round_s = (seconds[2] - seconds[1]) / (workload.rounds - workload.warm_up)
+    if name in WITH_WORKERS:  # the run's own clock; it writes its rows every second
+        round_s = steady_s(run.rounds["wall_s"].tolist(), workload.warm_up)
+    else:
+        round_s = (seconds[2] - seconds[1]) / (workload.rounds - workload.warm_up)
     answer(name, round_s, run.rounds["test_accuracy"].iloc[-1])
 
 

@@ -103,8 +103,8 @@ WORKLOADS = {
         warm_up=3,
     ),
 }
-# Their worker processes start some seconds into a run.
-WORKLOADS |= {n: WORKLOADS[n]._replace(warm_up=50, rounds=110) for n in ("lstm", "transformer")}
+WITH_WORKERS = "lstm", "transformer"  # the processes start some seconds into a run
+WORKLOADS |= {n: WORKLOADS[n]._replace(warm_up=100, rounds=160) for n in WITH_WORKERS}
 GROUPS = {"models": list(_FIVE), "shapes": list(_SHAPES)}
 GROUPS |= {v: [f"{name}+{v}" for name in _FIVE] for v in _VARIANTS}
 

@@ -41,9 +41,8 @@ def default_rate(task: TaskSettings) -> float:
         length = np.square(inputs).sum(axis=1).max()
         batch = min(batch, _FEW if (task.local_steps or task.local_epochs) > 1 else np.inf)
     of_loss = {"regression": 2 / len(outputs), "multilabel": 0.25 / len(outputs)}
-    curvature = (np.linalg.eigvalsh(moments)[-1] + length / batch) * of_loss.get(
-        task.objective, 0.5
-    )
+    largest = np.linalg.eigvalsh(moments)[-1]
+    curvature = (largest + length / batch) * of_loss.get(task.objective, 0.5)
     return float(f"{1 / (curvature + task.weight_decay):.2g}")  # rounded, so that machines agree
 
 

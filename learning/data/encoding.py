@@ -227,9 +227,8 @@ def _values(
                 raise table.error(row, f"'{name}' is infinite; correct or empty it")
             inputs.append(np.where(np.isnan(each), feature.fill, each).astype(np.float32))
             continue
-        for row in (~each.is_in([*NO_VALUE, *feature.categories])).arg_true()[
-            : int(feature.listed)
-        ]:
+        unknown = ~each.is_in([*NO_VALUE, *feature.categories])
+        for row in unknown.arg_true()[: int(feature.listed)]:
             raise table.error(
                 row, f"'{each[row]}' in column '{name}' is not in task.categories; add it there"
             )

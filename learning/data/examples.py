@@ -69,11 +69,8 @@ def fit_scaling(values: NDArray[Any], pixels: str) -> tuple[Features | None, Fea
         centred = channels[start : start + 64] - mean[:, None]
         squares += np.einsum("ncp,ncp->c", centred, centred)
     deviation = np.sqrt(squares / (len(channels) * channels.shape[2]))
-    offset, scale = np.repeat(
-        np.array([mean, 1 / np.where(deviation > 0, deviation, 1)], np.float32),
-        channels.shape[2],
-        axis=1,
-    )
+    both = np.array([mean, 1 / np.where(deviation > 0, deviation, 1)], np.float32)
+    offset, scale = both.repeat(channels.shape[2], axis=1)
     return offset, scale
 
 

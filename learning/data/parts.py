@@ -81,10 +81,8 @@ def named_parts(
             for pattern in ("{0}_{1}", "{1}_{0}"):
                 x, y = (spelling.get(pattern.format(name, role).strip("_")) for name in pair)
                 if x and y:
-                    found[role] = part(
-                        arrays[x], arrays[y], f"{source}, '{x}' and '{y}'", objective
-                    )
-                    used[role] = (x, y)
+                    where, used[role] = f"{source}, '{x}' and '{y}'", (x, y)
+                    found[role] = part(arrays[x], arrays[y], where, objective)
     if not found:
         raise UserError(
             f"{source}: expected arrays named x and y, or x_train, y_train, x_test and y_test; "
@@ -97,9 +95,8 @@ def named_parts(
             train = train._replace(owners=np.reshape(arrays[name], train.labels.shape))
             used[role] += (name,)
     if unused := [name for name in arrays if name not in (*used[role], *used.get("test", ()))]:
-        train = train._replace(
-            notes=(f"Arrays in the data that are not used: {', '.join(unused)}.",)
-        )
+        note = f"Arrays in the data that are not used: {', '.join(unused)}."
+        train = train._replace(notes=(note,))
     return train, test
 
 

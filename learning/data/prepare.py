@@ -42,21 +42,15 @@ class Prepared(NamedTuple):
     target_scaling: Scaling | None = None
 
 
-class _Recipe(NamedTuple):
-    pixels: str
-    sample_shape: Shape | None
-
-
 def prepare(task: TaskSettings, own_files: str | None = None) -> Prepared:
     """The task's data, or a device's `own_files`; read once a process while they are unchanged."""
-    recipe = _Recipe(task.pixels, tuple(task.sample_shape or ()) or None)
     locate = partial(find, options=ReadOptions.of(task))
     if own_files is not None:
-        return _prepare_local(locate(own_files, "the device's data"), recipe, task.dataset, False)
+        return _prepare_local(locate(own_files, "the device's data"), task.dataset, False)
     test = None if task.test_dataset is None else locate(task.test_dataset, "task.test_dataset")
     if test and task.split == "local":
-        return _prepare_local(test, recipe, task.dataset, True)
-    data = _prepare(locate(task.dataset, "task.dataset"), test, recipe)
+        return _prepare_local(test, task.dataset, True)
+    data = _prepare(locate(task.dataset, "task.dataset"), test)
     if (owners := data.train.owners) is None or task.split == "by-owner":
         return data
     note = (
@@ -67,26 +61,26 @@ def prepare(task: TaskSettings, own_files: str | None = None) -> Prepared:
 
 
 @lru_cache(maxsize=4)
-def _prepare(source: DataSource, test_source: DataSource | None, recipe: _Recipe) -> Prepared:
-    train, test = source.read()
+def _prepare(source: DataSource, test_source: DataSource | None) -> Prepared:
+    (train, test), options = source.read(), source.options
     _refuse_idle_keys(source, train)
-    labels, listed = _labels(train), source.options.classes
+    labels = _labels(train)
     if test_source:
         named = tuple((train.table.names[at], at) for at in train.label_columns if train.table)
-        options = source.options._replace(training_labels=named)
-        test = _respelled(_test_part(replace(test_source, options=options)), labels)
-    classes = tuple(labels[position] for position in class_positions(listed, labels))
+        told = options._replace(training_labels=named)
+        test = _respelled(_test_part(replace(test_source, options=told)), labels)
+    classes = tuple(labels[position] for position in class_positions(options.classes, labels))
     if train.targets is None:
         train = train._replace(notes=train.notes + _check_classes(labels, train, source))
     if test is None:
         train, test = _hold_out(train)
     name = f"task.dataset: {source.name}"
     test_name = f"the test part of {(test_source or source).name}"
-    train = _select(train, classes, source.options, name)
-    test = _select(test, classes, source.options, test_name)
-    train, test = _encoded(train, test, source.options)
-    train = _shaped(train, recipe.sample_shape, name)
-    test = _shaped(test, recipe.sample_shape, test_name)
+    train = _select(train, classes, options, name)
+    test = _select(test, classes, options, test_name)
+    train, test = _encoded(train, test, options)
+    train = _shaped(train, options.sample_shape, name)
+    test = _shaped(test, options.sample_shape, test_name)
     if train.values.shape[1:] != test.values.shape[1:]:
         raise UserError(
             f"task.test_dataset: {test_name} has samples of shape {test.values.shape[1:]}, the "
@@ -97,9 +91,9 @@ def _prepare(source: DataSource, test_source: DataSource | None, recipe: _Recipe
             f"task.test_dataset: of the training images and {test_name}, only one has pixels of "
             "0 to 255; save both on one scale"
         )
-    scaling = fit_scaling(train.values, recipe.pixels)
-    objective, targets = source.options.objective, None
-    if objective == "regression" and recipe.pixels == "standard":
+    scaling = fit_scaling(train.values, options.pixels)
+    objective, targets = options.objective, None
+    if objective == "regression" and options.pixels == "standard":
         train, test, targets = standardised(train, test)
     notes = tuple(dict.fromkeys(train.notes + test.notes + _MEANINGS.get(objective, ())))
     ready = examples(train, *scaling), examples(test, *scaling)
@@ -107,25 +101,23 @@ def _prepare(source: DataSource, test_source: DataSource | None, recipe: _Recipe
 
 
 @lru_cache(maxsize=16)
-def _prepare_local(source: DataSource, recipe: _Recipe, dataset: str, for_server: bool) -> Prepared:
+def _prepare_local(source: DataSource, dataset: str, for_server: bool) -> Prepared:
     """Classes and scaling come from the settings alone, since no side sees another's data."""
     name = f"{source.key}: {source.name}"
-    held, objective = (
-        _test_part(source) if for_server else source.read()[0],
-        source.options.objective,
-    )
+    held = _test_part(source) if for_server else source.read()[0]
+    options, objective = source.options, source.options.objective
     built_in = CATALOGUE[dataset].labels if dataset in CATALOGUE else ()
-    if not (classes := tuple(map(str, source.options.classes or held.outputs or built_in))):
+    if not (classes := tuple(map(str, options.classes or held.outputs or built_in))):
         raise UserError("task.classes: split 'local' needs the list of all classes; add it")
-    held = _select(held, classes, source.options, name)
+    held = _select(held, classes, options, name)
     if held.table is not None:
         from windflower.learning.data.encoding import encode_alone  # loads polars
 
-        held = encode_alone(held, source.options, for_testing=for_server, by_name=True)
-    held = _shaped(held, recipe.sample_shape, name)
-    if recipe.pixels == "unit" and held.values.dtype != np.uint8:
+        held = encode_alone(held, options, for_testing=for_server, by_name=True)
+    held = _shaped(held, options.sample_shape, name)
+    if options.pixels == "unit" and held.values.dtype != np.uint8:
         raise UserError(f"{name} does not hold values of 0 to 255; set task.pixels to 'raw'")
-    own = examples(held, *fit_scaling(held.values, recipe.pixels))
+    own = examples(held, *fit_scaling(held.values, options.pixels))
     return Prepared(own, own, classes, held.notes + _MEANINGS.get(objective, ()), objective)
 
 
@@ -227,8 +219,8 @@ def _select(part: Part, classes: Sequence[str], options: ReadOptions, name: str)
     return part if kept.all() else part.take(kept)
 
 
-def _shaped(part: Part, shape: Shape | None, name: str) -> Part:
-    if shape is None:
+def _shaped(part: Part, shape: Shape, name: str) -> Part:
+    if not shape:
         return part
     if prod(shape) != part.values[0].size:
         raise UserError(

@@ -105,11 +105,8 @@ class _ArrayUnpickler(pickle.Unpickler):
     """CIFAR is published as pickles. This builds arrays from them and can run nothing else."""
 
     def find_class(self, module: str, name: str) -> Any:
-        allowed = {
-            "_reconstruct": np.empty(0).__reduce__()[0],
-            "ndarray": np.ndarray,
-            "dtype": np.dtype,
-        }
+        builders: Any = np.empty(0).__reduce__()[0], np.ndarray, np.dtype
+        allowed = {each.__name__: each for each in builders}
         if name not in allowed:
             raise pickle.UnpicklingError(f"it asks for {module}.{name}")
         return allowed[name]

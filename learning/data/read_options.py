@@ -1,4 +1,4 @@
-"""What a user's file may leave open, and the scenario settles."""
+"""How the scenario wants its data read and prepared."""
 
 from typing import Literal, NamedTuple, Self
 
@@ -18,6 +18,8 @@ class ReadOptions(NamedTuple):
     classes: tuple[str, ...] = ()
     decimal: str | None = None
     image_size: tuple[int, ...] = ()
+    pixels: str = "raw"
+    sample_shape: tuple[int, ...] = ()
     training_labels: tuple[tuple[str, int], ...] = ()
     """No key: for a test table, the names and indices of the training table's labels."""
 
@@ -35,4 +37,6 @@ class ReadOptions(NamedTuple):
             tuple(plain_label(str(label)) for label in task.classes or ()),
             task.decimal,
             tuple(task.image_size or ()),
+            task.pixels,
+            tuple(task.sample_shape or ()),
         )

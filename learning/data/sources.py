@@ -37,10 +37,14 @@ class DataSource:
         if self.name in CATALOGUE:
             return read_public(self.name, data_folder(), self.key)
         if callable(self.version):
-            with plugins.blame_plugins(), _same_draws():
-                return from_plugin(
-                    self.version(), f"{self.key}: {self.name}", self.options.objective
-                )
+            torch, source = sys.modules.get("torch"), f"{self.key}: {self.name}"
+            # Every process must get the same `random_split` or shuffle.
+            with plugins.blame_plugins(), seeded_python(0), ExitStack() as stack:
+                if torch:
+                    stack.enter_context(torch.random.fork_rng(devices=[]))
+                    torch.default_generator.manual_seed(0)
+                parts = from_plugin(self.version(), source, self.options.objective)
+            return parts if torch or "torch" not in sys.modules else self.read()  # it came unseeded
         return read_path(Path(self.name), self.key, self.options)
 
 
@@ -81,14 +85,11 @@ def plugin_fingerprint(name: str, key: str) -> str | None:
 
 
 @contextmanager
-def _same_draws() -> Iterator[None]:
-    """Borrow the global generators, so that every process gets one `random_split` or shuffle."""
+def seeded_python(seed: int) -> Iterator[None]:
+    """Borrow the global generators of Python and NumPy."""
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
-        random.seed(0)
-        np.random.seed(0)  # noqa: NPY002
-        if torch := sys.modules.get("torch"):
-            stack.enter_context(torch.random.fork_rng(devices=[]))
-            torch.default_generator.manual_seed(0)
+        random.seed(seed)
+        np.random.seed(seed >> 31)  # noqa: NPY002
         yield

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from types import FunctionType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -14,15 +14,10 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from windflower.learning.training.copies import copied
-from windflower.learning.training.global_state import (
-    CPU,
-    generator_states,
-    same_draws,
-    seeded,
-    seeded_torch,
-)
+from windflower.learning.training.global_state import CPU, generator_states, same_draws, seeded
 
-_Around: TypeAlias = Callable[[np.random.Generator], AbstractContextManager[Any]]
+Draws: TypeAlias = Callable[[np.random.Generator], AbstractContextManager[Any]]
+"""What must surround a step, so that its draws follow a generator."""
 _DRAWING = re.compile(
     "rand|dropout|attention|lstm|gru|rnn|rrelu|gumbel|fractional|bernoulli|nomial|normal|uniform"
     "|poisson|exponential|geometric|cauchy|gamma|dirichlet"
@@ -30,18 +25,11 @@ _DRAWING = re.compile(
 _may_draw = cache(_DRAWING.search)
 
 
-class Draws(NamedTuple):
-    """What must surround a forward pass, and a whole step, so that draws follow a generator."""
-
-    forward: _Around = nullcontext
-    step: _Around = nullcontext
-
-
 def draws_of(model: nn.Module, loss: Callable[[nn.Module], Tensor], device: torch.device) -> Draws:
     """The fewest turns that a trial step in either mode shows to be enough."""
     turn = partial(seeded, device)
 
-    def trial(around: _Around, seed: int) -> tuple[bool, list[Tensor]]:
+    def trial(around: Draws, seed: int) -> tuple[bool, list[Tensor]]:
         """Whether a global generator moves on, and the gradients."""
         twin = copied(model)
         with same_draws(device):
@@ -49,19 +37,17 @@ def draws_of(model: nn.Module, loss: Callable[[nn.Module], Tensor], device: torc
             before = generator_states()
             with around(np.random.default_rng(0)):
                 loss(twin.eval())
-                total = loss(twin.train())
-            torch.autograd.backward(total)
+                loss(twin.train()).backward()  # type: ignore[no-untyped-call]
             gradients = [each.grad for each in twin.parameters() if each.grad is not None]
             return generator_states() != before, gradients
 
     if device.type != "cpu":
-        return Draws(step=turn)
+        return turn
     if not trial(nullcontext, 0)[0]:
-        return Draws()
+        return nullcontext
     (escapes, first), (_, second) = trial(_OwnDraws, 0), trial(_OwnDraws, 1)
-    if not all(map(torch.equal, first, second)):  # `checkpoint` draws again on the way back
-        return Draws(step=turn)
-    return Draws(turn if escapes else _OwnDraws)
+    # `checkpoint` draws again on the way back.
+    return turn if escapes or not all(map(torch.equal, first, second)) else _OwnDraws
 
 
 class _OwnDraws(TorchFunctionMode):
@@ -75,7 +61,10 @@ class _OwnDraws(TorchFunctionMode):
         kwargs = kwargs or {}
         if not _may_draw(getattr(func, "__name__", "")):
             return func(*args, **kwargs)
-        own = {"dropout": self._dropout, "scaled_dot_product_attention": self._attention}
+        own: Any = {
+            "dropout": self._dropout,
+            "scaled_dot_product_attention": self._attention,
+        }
         if func is functional.multi_head_attention_forward:  # a mode sees no call inside it
             ours = FunctionType(func.__code__, func.__globals__ | own, None, func.__defaults__)
             return ours(*args, **kwargs)
@@ -84,7 +73,7 @@ class _OwnDraws(TorchFunctionMode):
         return self._in_turn(func, *args, **kwargs)
 
     def _in_turn(self, func: Any, *args: Any, **kwargs: Any) -> Any:
-        with seeded_torch(CPU, int(self._random.integers(2**63))):
+        with seeded(CPU, self._random, only_torch=True):
             return func(*args, **kwargs)
 
     def _dropout(self, x: Tensor, p: float, training: bool = True, inplace: bool = False) -> Tensor:

@@ -5,36 +5,26 @@ import random
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 import torch
+
+from windflower.learning.data.sources import seeded_python
 
 CPU = torch.device("cpu")
 _generators = threading.RLock()
 
 
 @contextmanager
-def seeded(device: torch.device, source: np.random.Generator) -> Iterator[None]:
+def seeded(
+    device: torch.device, source: np.random.Generator, only_torch: bool = False
+) -> Iterator[None]:
     """Seed the global generators of torch, NumPy and Python. Threads take turns."""
-    seed = int(source.integers(2**63))
-    with seeded_torch(device, seed):
-        python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
-        random.seed(seed)
-        np.random.seed(seed >> 31)  # noqa: NPY002
-        try:
-            yield
-        finally:
-            random.setstate(python)
-            np.random.set_state(numpy)  # noqa: NPY002
-
-
-@contextmanager
-def seeded_torch(device: torch.device, seed: int) -> Iterator[None]:
-    """The same for torch's alone."""
-    kind = device.type
+    seed, kind = int(source.integers(2**63)), device.type
     devices = range(0 if kind == "cpu" else torch.get_device_module(kind).device_count())
-    with _generators, torch.random.fork_rng(devices, device_type=kind):
+    others = nullcontext() if only_torch else seeded_python(seed)
+    with _generators, torch.random.fork_rng(devices, device_type=kind), others:
         (torch.manual_seed if devices else torch.default_generator.manual_seed)(seed)
         yield
 

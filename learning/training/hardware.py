@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache, partial
 
@@ -13,8 +13,7 @@ from windflower.core.errors import RunError, UserError
 from windflower.learning.gpus import gpus_in_turn, wants_cuda
 from windflower.learning.settings import TaskSettings
 from windflower.learning.training.global_state import CPU, flag
-from windflower.learning.training.trainer import Result
-from windflower.learning.training.workers import run_torch
+from windflower.learning.training.workers import Jobs, Result, run_torch
 
 logger = logging.getLogger("windflower")
 
@@ -27,9 +26,7 @@ def choose_device(settings: TaskSettings) -> torch.device:
     return _working_gpu(name, settings.precision == "bf16")
 
 
-def run_on(
-    device: torch.device, jobs: Sequence[Callable[[], Result]], threads: int
-) -> list[Result]:
+def run_on(device: torch.device, jobs: Jobs[Result], threads: int) -> list[Result]:
     """A job a core on the CPU; on a GPU one at a time, and as repeatably as torch can."""
     if device.type == "cpu":
         return run_torch(jobs, threads)

@@ -108,9 +108,8 @@ class BatchNorm(Weighted):
     def _normalised(self, x: Tensor, arrays: list[Any]) -> Tensor:
         layer, (mean, variance, weight, bias) = self.module, map(_joined, arrays)
         measures = mean is None or (layer.training and has_statistics(x))
-        y = functional.batch_norm(
-            x, mean, variance, weight, bias, measures, layer.momentum, layer.eps
-        )
+        options = measures, layer.momentum, layer.eps
+        y = functional.batch_norm(x, mean, variance, weight, bias, *options)
         if measures and mean is not None:
             for running, now in zip(arrays, (mean, variance), strict=False):
                 running.data.copy_(now.view_as(running).clone())

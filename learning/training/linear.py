@@ -1,6 +1,6 @@
 """The SVM and softmax regression. At their size torch costs more to import than they to train."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from math import prod
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -15,23 +15,13 @@ from windflower.learning.settings import TaskSettings
 from windflower.learning.starting import starting_arrays
 from windflower.learning.training.footprint import check_model_fits
 from windflower.learning.training.losses import loss_for, one_hot
-from windflower.learning.training.trainer import (
-    CACHED_FLOATS,
-    PIECE_BYTES,
-    WHOLE,
-    Descent,
-    Job,
-    Network,
-    Result,
-    Trainer,
-)
-from windflower.learning.training.workers import run_numpy
+from windflower.learning.training.trainer import CACHED_FLOATS, PIECE_BYTES, Descent, Job, Trainer
+from windflower.learning.training.workers import Jobs, Result, run_numpy
 
 if TYPE_CHECKING:
     from torch import nn
 
 _Loss: TypeAlias = Callable[[Features, Ints], tuple[Features, Features]]
-_WORTH_THREADS = 4_000_000  # input values; below this, handing jobs over costs more than it saves
 
 
 class LinearTrainer(Trainer):
@@ -49,21 +39,18 @@ class LinearTrainer(Trainer):
         self._score = loss.score
         self.layout = Layout(architecture.shapes(*self._sizes))
         check_model_fits(self.layout.size, data.train.shape)
-        self._inputs = prod(data.train.shape)
-        widest = max(self._inputs, len(data.classes))
+        widest = max(inputs := prod(data.train.shape), len(data.classes))
         self.stacks_across_runs = settings.stacked
         self.devices_at_once = max(1, 2**22 // self.layout.size)
         self.samples_at_once = max(1, CACHED_FLOATS // widest)
-        self.sample_bytes = 4 * (2 * self._inputs + 6 * widest)
+        self.sample_bytes = 4 * (2 * inputs + 6 * widest)
         self.samples_per_piece = max(
             self.samples_at_once, min(64, PIECE_BYTES // self.sample_bytes)
         )
 
     def initial_weights(self) -> Weights:
-        arrays, file = (
-            self._architecture.initial(*self._sizes, self.seed),
-            self.settings.initial_weights,
-        )
+        arrays = self._architecture.initial(*self._sizes, self.seed)
+        file = self.settings.initial_weights
         given = starting_arrays(file, self.layout.shapes) if file else {}
         return self.layout.flat(arrays | {k: v.astype(np.float32) for k, v in given.items()})
 
@@ -77,7 +64,7 @@ class LinearTrainer(Trainer):
     def flops_per_sample(self) -> float:
         return self._architecture.flops_per_sample(*self._sizes)
 
-    def network(self, job: Job) -> Network:
+    def network(self, job: Job) -> "_Stack":
         return _Stack(job, self.data.train, self._loss)
 
     def score(self, weights: Weights, index: Ints) -> tuple[float, float]:
@@ -86,14 +73,8 @@ class LinearTrainer(Trainer):
         losses, _ = self._loss(scores, labels[None])
         return self._score(scores[0].T, labels), float(losses.sum(dtype=np.float64))
 
-    def run(
-        self,
-        jobs: Sequence[Callable[[], Result]],
-        threads: int,
-        samples: int,
-        training: bool = False,
-    ) -> list[Result]:
-        return run_numpy(jobs, threads if samples * self._inputs > _WORTH_THREADS else 1)
+    def run(self, jobs: Jobs[Result], threads: int, training: bool = False) -> list[Result]:
+        return run_numpy(jobs, threads)
 
 
 class _Stack:
@@ -102,10 +83,10 @@ class _Stack:
         self._weights = np.empty((len(job.devices), job.start.shape[-1]), dtype=np.float32)
         self._weights[:] = job.start
         start = np.atleast_2d(job.start) if job.rule.mu else None
-        self.operands = {WHOLE: job.rule.operands(self._weights, start, job.offsets)}
+        self.operands = job.rule.operands(self._weights, start, job.offsets)
 
     def descend(self, index: Ints, shares: Features, descent: Descent) -> Features:
-        own, devices = descent.operands[WHOLE], len(index)
+        own, devices = descent.operands, len(index)
         if devices < len(own.weights):
             own = own.map(lambda each: each[:devices])
         features = self._examples.features(index)

@@ -2,8 +2,9 @@
 
 import sys
 import threading
-from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ from windflower.learning.settings import TaskSettings
 from windflower.learning.training import probes
 from windflower.learning.training.batches import even_stacks
 from windflower.learning.training.copies import copied
-from windflower.learning.training.draws import Draws, draws_of
+from windflower.learning.training.draws import draws_of
 from windflower.learning.training.feed import Feed
 from windflower.learning.training.footprint import check_model_fits, explaining_shortage
 from windflower.learning.training.global_state import flushing_denormals, same_draws, seeded
@@ -31,10 +32,11 @@ from windflower.learning.training.losses import loss_for
 from windflower.learning.training.paths import Path, choose_path
 from windflower.learning.training.replica import Replica
 from windflower.learning.training.stack import Stack
-from windflower.learning.training.trainer import PIECE_BYTES, Job, Network, Result, Trainer
-from windflower.learning.training.workers import run_numpy
+from windflower.learning.training.trainer import PIECE_BYTES, Job, Network, Trainer
+from windflower.learning.training.workers import Jobs, Result, run_numpy
 
 _PAIR = np.zeros(2, np.int64)  # batch norm needs two samples
+_UNSCALED = "The model looks its inputs up in a table, so task.pixels is not applied."
 _USUAL_BATCH = 10  # where the scenario names no batch size
 
 
@@ -48,7 +50,7 @@ class NeuralTrainer(Trainer):
         self._feed = Feed(self._device, loss_for(data), settings.precision == "bf16")
         self._architecture = architecture_of(settings)
         self._mine = threading.local()
-        self.run([self._build, self._plan], threads=1, samples=2)
+        self.run([self._build, self._plan], threads=1)
 
     def initial_weights(self) -> Weights:
         state = with_initial_weights(self.module(), self.settings).state_dict()
@@ -61,7 +63,7 @@ class NeuralTrainer(Trainer):
         if self._architecture:
             sizes = self.data.train.shape, self._feed.loss.outputs
             return self._architecture.flops_per_sample(*sizes)
-        return self.run([self._count_flops], threads=1, samples=2)[0]
+        return self.run([self._count_flops], threads=1)[0]
 
     def cuts(self, batch_sizes: list[int], work: Ints) -> list[slice]:
         if self._device.type != "cpu" or self.devices_at_once == 1 or not self.settings.stacked:
@@ -75,7 +77,7 @@ class NeuralTrainer(Trainer):
         replica, random = self._replica(), stream(self.seed, "dropout", job.round, *job.devices)
         replica.reset(job.start)
         piece = sys.maxsize if self.needs_whole_batch else self.samples_per_piece
-        return replica.train(job, piece, self._draws, random)
+        return replica.train(job, partial(self._draws, random), piece)
 
     def network(self, job: Job) -> Network:
         program, stack = self._training.program, self._training.stack
@@ -94,17 +96,11 @@ class NeuralTrainer(Trainer):
             else:
                 replica, random = self._replica(), stream(self.seed, "evaluation")
                 replica.reset(weights)
-                with self._draws.step(random), self._draws.forward(random):
+                with self._draws(random):
                     scores, loss = self._feed.forward(replica.model.eval(), test, index)
         return self._feed.loss.score(scores, labels), loss.item() * len(index)
 
-    def run(
-        self,
-        jobs: Sequence[Callable[[], Result]],
-        threads: int,
-        samples: int,
-        training: bool = False,
-    ) -> list[Result]:
+    def run(self, jobs: Jobs[Result], threads: int, training: bool = False) -> list[Result]:
         with plugins.blame_plugins(), explaining_shortage():
             if training and self._training.chained:
                 return run_numpy(jobs, threads)
@@ -114,9 +110,8 @@ class NeuralTrainer(Trainer):
         """Make the module, and try it on two samples before any round depends on it."""
         name, train, classes = self.settings.model, self.data.train, self._feed.loss.outputs
         if self._architecture:
-            check_model_fits(
-                Layout(self._architecture.shapes(train.shape, classes)).size, train.shape
-            )
+            shapes = self._architecture.shapes(train.shape, classes)
+            check_model_fits(Layout(shapes).size, train.shape)
         build = builder(self.settings, train.shape, classes, self.seed)
         with seeded(self._device, stream(self.seed, "initial-weights")):
             model = build()
@@ -139,15 +134,12 @@ class NeuralTrainer(Trainer):
             # A device needs the file only for what does not travel.
             fixed = [n for n in self.layout.constants if not n.endswith("num_batches_tracked")]
             if fixed and self.settings.initial_weights:
-                self.layout = probes.layout_of(
-                    with_initial_weights(model, self.settings), self._loss
-                )
+                with_initial_weights(model, self.settings)
+                self.layout = probes.layout_of(model, self._loss)
             self._choose_memory_format(model)
         self._template = model.cpu()
         if self._feed.unscaled:
-            self.notes = (
-                "The model looks its inputs up in a table, so task.pixels is not applied.",
-            )
+            self.notes = (_UNSCALED,)
 
     def _choose_memory_format(self, model: nn.Module) -> None:
         """Channels last makes convolutions much faster, but breaks a model that calls `view`."""
@@ -170,7 +162,7 @@ class NeuralTrainer(Trainer):
             self.needs_whole_batch = probes.why_batch_is_whole(model, forward)
         self._training = self._path(training=True)
         self._testing = self._path(training=False).program if self._training.program else None
-        self._draws, self.general = Draws(), not self._training.program
+        self.general = not self._training.program
         if not self._testing or len(self._testing.dropout):
             self._draws = draws_of(probes.shaken(model), self._loss, self._device)
         self.path, self.devices_at_once = self._training.sentence, self._training.devices_at_once
@@ -197,8 +189,7 @@ class NeuralTrainer(Trainer):
         if not hasattr(self._mine, "replica"):
             model = self._placed(self.module())
             self._mine.replica = Replica(model, self.layout, self._feed, self.data.train)
-        replica: Replica = self._mine.replica
-        return replica
+        return cast(Replica, self._mine.replica)
 
     def _placed(self, model: nn.Module) -> nn.Module:
         if self._feed.memory_format == torch.channels_last:

@@ -1,12 +1,14 @@
 """Choose how a module is trained. Neither the cores nor the length of the run play a part."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from importlib.util import find_spec
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.linalg import norm
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
@@ -15,7 +17,6 @@ from windflower.learning.layout import Layout
 from windflower.learning.optimizers import Rule, Sgd
 from windflower.learning.training import layers, probes
 from windflower.learning.training.batches import Step
-from windflower.learning.training.draws import Draws
 from windflower.learning.training.feed import Feed
 from windflower.learning.training.global_state import same_draws
 from windflower.learning.training.graphs import UnstackableError
@@ -46,8 +47,7 @@ def choose_path(
     try:
         program = trace(model, layout, feed.inputs(examples, np.arange(3) % len(examples.labels)))
         path = _stacked(program, feed, examples, batch)
-        program = grouped(program, examples.shape)
-        if not trusted and not _agrees(program, model, feed, examples):
+        if not trusted and not _agrees(grouped(program, examples.shape), model, feed, examples):
             raise UnstackableError("gave other results in a stack")
     except UnstackableError as reason:
         return Path(f"The general path, one device at a time, since the model {reason}.")
@@ -82,10 +82,8 @@ def _stacked(program: Program, feed: Feed, examples: Examples, batch: int) -> Pa
         if 2 * _products(fused) < products:
             chained = Chain.fits(fused, feed.loss)
             stack = partial(Chain, fused, feed.loss, examples) if chained else on_kernels
-            share = "all" if chained else "most"
-            sentence = (
-                f"The stacked path on compiled kernels, since they cover {share} of the model."
-            )
+            share = "all of the model" if chained else "most of the model"
+            sentence = f"The stacked path on compiled kernels, since they cover {share}."
             samples = max(1, min(_STEP_PRODUCTS // products, 8 * CACHED_FLOATS // widest))
             return Path(sentence, fused, stack, samples, devices, chained)
     if too_large:
@@ -122,13 +120,11 @@ def _agrees(program: Program, model: nn.Module, feed: Feed, examples: Examples) 
         replica.model.train(model.training)
         alone = job._replace(steps=[Step(own[None], np.array([4]))])
         with same_draws(feed.device), _NoDropout():
-            wanted = replica.train(alone, 4, Draws(), np.random.default_rng(0))[0][0] - job.start
-        rounding = 1e-5 * np.linalg.norm(wanted)
+            wanted = (
+                replica.train(alone, 4, nullcontext, np.random.default_rng(0))[0][0] - job.start
+            )
         for at in layout.spans.values():
-            if (
-                not np.linalg.norm(got[at] - wanted[at])
-                <= 1e-2 * np.linalg.norm(wanted[at]) + rounding
-            ):
+            if not norm(got[at] - wanted[at]) <= 1e-2 * norm(wanted[at]) + 1e-5 * norm(wanted):
                 return False
     return True
 

@@ -1,6 +1,6 @@
 """The general path: any module, one device at a time, through autograd."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import compress, islice
 from math import prod
 from typing import Any
@@ -16,7 +16,6 @@ from windflower.learning.data.examples import Examples
 from windflower.learning.layout import Layout
 from windflower.learning.optimizers import Operands
 from windflower.learning.training.batches import Step
-from windflower.learning.training.draws import Draws
 from windflower.learning.training.feed import Feed
 from windflower.learning.training.trainer import Job
 
@@ -47,20 +46,17 @@ class Replica:
         for name, values in self._split(weights).items():
             as_real(self._array(name)).copy_(values)
 
-    def train(
-        self, job: Job, piece: int, draws: Draws, random: np.random.Generator
-    ) -> tuple[Weights, Floats]:
-        """As `Trainer.train`, after a `reset`. A pass takes at most `piece` samples."""
+    def train(self, job: Job, around: Callable[[], Any], piece: int) -> tuple[Weights, Floats]:
+        """After a `reset`. A pass takes at most `piece` samples, in the context `around()`."""
         learnt, operands = list(self._learnt.values()), self._operands(job)
         summed, number = 0.0, 0
         for inputs, labels, batch, last in self._pieces(job.steps, piece):
             size = labels.shape[0]
             lone = self._norms if size == 1 else []
             hooks = [norm.register_forward_pre_hook(_spare_lone_value) for norm in lone]
-            with draws.step(random):
-                with draws.forward(random):
-                    loss = self._feed.through(self.model, inputs, labels)[1]
-                torch.autograd.backward(loss if size == batch else loss * (size / batch))
+            with around():
+                loss = self._feed.through(self.model, inputs, labels)[1]
+                (loss if size == batch else loss * (size / batch)).backward()
             for norm, hook in zip(lone, hooks, strict=True):
                 hook.remove()
                 norm.train()

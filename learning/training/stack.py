@@ -17,7 +17,7 @@ from windflower.learning.architectures import Shape
 from windflower.learning.data.examples import Examples, Features
 from windflower.learning.layout import Layout
 from windflower.learning.training.feed import Feed
-from windflower.learning.training.trainer import WHOLE, Descent, Job
+from windflower.learning.training.trainer import Descent, Job
 
 Layer: TypeAlias = Callable[..., Tensor]
 """Takes the `Stack` and its inputs."""
@@ -72,7 +72,7 @@ class Stack:
         self.flat = self._copies(job.start, self.devices)
         start = self._copies(job.start, 1) if job.rule.mu else None
         offsets = None if job.offsets is None else self._copies(job.offsets, self.devices)
-        self.operands = {WHOLE: job.rule.operands(self.flat, start, offsets)}
+        self.operands = job.rule.operands(self.flat, start, offsets)
         self.handle = torch.empty(0, requires_grad=True)
         """An input for layers that step their own weights, so that autograd calls them."""
         self._leaves: dict[str, Tensor] = {}
@@ -110,7 +110,7 @@ class Stack:
         gradients = torch.autograd.grad(loss, wanted, allow_unused=True)
         for name, gradient in zip(self._leaves, gradients, strict=False):
             if gradient is not None:
-                own = descent.operands[WHOLE].map(lambda each: self._part(each, name))  # noqa: B023
+                own = descent.operands.map(lambda each: self._part(each, name))  # noqa: B023
                 descent.rule.apply(own, gradient, descent.factors)
         return losses.numpy(force=True).reshape(index.shape)
 

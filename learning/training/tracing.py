@@ -107,15 +107,12 @@ class _Reader:
         arguments, options = fx.map_arg((node.args, node.kwargs), lambda n: self._value(n, inputs))
         options = {key: value for key, value in options.items() if key != "inplace"}
         if name in _DROPOUTS:
-            given: dict[str, Any] = (
-                dict(zip(("input", "p", "training"), arguments, strict=False)) | options
-            )
+            given: Any = dict(zip(("input", "p", "training"), arguments, strict=False)) | options
             given = given if module is None else vars(module)
             if not given.get("training", given.get("train", True)):
                 return layers.Plain("identity", nn.Identity(), (layers.Input(0),), {})
-            if given.get("p") == 1 or len(shape) != {"dropout1d": 2, "dropout2d": 3}.get(
-                name, len(shape)
-            ):
+            axes = {"dropout1d": 2, "dropout2d": 3}.get(name, len(shape))
+            if given.get("p") == 1 or len(shape) != axes:
                 raise UnstackableError(f"uses {self._title(node)} in an unusual way")
             mask = tuple(shape) if name == "dropout" else (shape[0], *[1] * (len(shape) - 1))
             first = len(self._dropout)
@@ -154,9 +151,8 @@ class _Reader:
 
     def _title(self, node: fx.Node) -> str:
         module = self._module(node)
-        return str(
-            getattr(node.target if module is None else type(module), "__name__", node.target)
-        )
+        named = node.target if module is None else type(module)
+        return str(getattr(named, "__name__", node.target))
 
     def _name(self, node: fx.Node) -> str:
         return self._title(node).lower().replace("_", "")

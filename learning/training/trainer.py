@@ -1,9 +1,9 @@
 """What a task needs of a model, and the local steps that all models share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,17 +14,15 @@ from windflower.learning.layout import Layout
 from windflower.learning.optimizers import Operands, Rule, Sgd
 from windflower.learning.settings import TaskSettings
 from windflower.learning.training.batches import Step, stacks
+from windflower.learning.training.workers import Jobs, Result
 
 if TYPE_CHECKING:
     from torch import nn
 
-Result = TypeVar("Result")
 PIECE_BYTES = 2**28
 """A batch that needs more goes in pieces. It is fixed, so that no result depends on free memory."""
 CACHED_FLOATS = 320_000
 """The size of a stack's widest layer that still fits a core's cache."""
-WHOLE = ""
-"""Names the flat weights of a stack, `[devices, parameters]`, among its operands."""
 
 _SUM = Rule(Sgd(momentum=1.0), rate=0.0)  # it stays put, and its velocity is the gradients' sum
 
@@ -45,14 +43,15 @@ class Descent(NamedTuple):
     """What a backward pass does with its gradients."""
 
     rule: Rule
-    operands: Mapping[str, Operands]
+    operands: Operands
     factors: tuple[float, ...]
 
 
 class Network(Protocol):
-    """A job's working copy of the model."""
+    """A stack's working copies of the model."""
 
-    operands: dict[str, Operands]
+    operands: Operands
+    """Flat: `[devices, parameters]`."""
 
     def descend(self, index: Ints, shares: Features, descent: Descent) -> Features:
         """Step down each device's loss: the sum of its samples' losses, times their `shares`.
@@ -111,14 +110,8 @@ class Trainer(ABC):
         """The summed test score and the summed loss on these test samples."""
 
     @abstractmethod
-    def run(
-        self,
-        jobs: Sequence[Callable[[], Result]],
-        threads: int,
-        samples: int,
-        training: bool = False,
-    ) -> list[Result]:
-        """Run calls of `train`, or else of `score`, that pass over this many samples in all."""
+    def run(self, jobs: Jobs[Result], threads: int, training: bool = False) -> list[Result]:
+        """Run calls of `train`, or else of `score`."""
 
     def cuts(self, batch_sizes: list[int], work: Ints) -> list[slice]:
         """Cut a row of devices into stacks. The number of cores plays no part."""
@@ -142,13 +135,11 @@ class Trainer(ABC):
         return network.weights(), summed
 
     def _in_pieces(self, network: Network, index: Ints, shares: Features, descent: Descent) -> Any:
-        sums, losses = _Sums(network.operands), np.empty_like(shares)
-        for first in range(0, index.shape[1], self.samples_per_piece):
-            cut = np.s_[:, first : first + self.samples_per_piece]
-            adding = Descent(_SUM, sums, _SUM.factors(1))
-            losses[cut] = network.descend(index[cut], shares[cut], adding)
-        for name, total in sums.items():
-            descent.rule.apply(descent.operands[name], total.state[0], descent.factors)
+        sums, size = _SUM.operands(descent.operands.weights, None, None), self.samples_per_piece
+        adding = Descent(_SUM, sums, _SUM.factors(1))
+        cuts = (np.s_[:, first : first + size] for first in range(0, index.shape[1], size))
+        losses = np.hstack([network.descend(index[cut], shares[cut], adding) for cut in cuts])
+        descent.rule.apply(descent.operands, sums.state[0], descent.factors)
         return losses
 
 
@@ -156,14 +147,4 @@ class Trainer(ABC):
 def _shares(sizes: tuple[int, ...], widest: int) -> Features:
     """Each sample's part in its device's mean loss; zero for padding."""
     column = np.array(sizes)[:, None]
-    return ((np.arange(widest) < column) / column).astype(np.float32)
-
-
-class _Sums(dict[str, Operands]):
-    """Made on demand, since weights that get no gradient take no step."""
-
-    def __init__(self, operands: Mapping[str, Operands]) -> None:
-        self._operands = operands
-
-    def __missing__(self, name: str) -> Operands:
-        return self.setdefault(name, _SUM.operands(self._operands[name].weights, None, None))
+    return np.asarray((np.arange(widest) < column) / column, np.float32)

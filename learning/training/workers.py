@@ -5,14 +5,15 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache, partial
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from windflower.core.memory import keep_freed_memory
 from windflower.core.threads import one_blas_thread
 
-_Result = TypeVar("_Result")
+Result = TypeVar("Result")
+Jobs: TypeAlias = Sequence[Callable[[], Result]]
 
 WAKE_S = 0.2
 """Once polars has its signal handler in, Ctrl-C no longer ends a wait that has no timeout."""
@@ -23,12 +24,12 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_torch(jobs: Sequence[Callable[[], _Result]], threads: int) -> list[_Result]:
+def run_torch(jobs: Jobs[Result], threads: int) -> list[Result]:
     """Run jobs on threads of our own: the caller's thread count and grad mode play no part."""
     return _gather(_pool(threads, for_torch=True), jobs)
 
 
-def run_numpy(jobs: Sequence[Callable[[], _Result]], threads: int) -> list[_Result]:
+def run_numpy(jobs: Jobs[Result], threads: int) -> list[Result]:
     """Run jobs with single-threaded BLAS. The caller is one of the threads: a wake-up is slow."""
     with one_blas_thread():
         if threads == 1 or len(jobs) == 1:
@@ -37,9 +38,7 @@ def run_numpy(jobs: Sequence[Callable[[], _Result]], threads: int) -> list[_Resu
         return _gather(_pool(threads - 1, for_torch=False), quiet, helping=True)
 
 
-def _gather(
-    pool: ThreadPoolExecutor, jobs: Sequence[Callable[[], _Result]], helping: bool = False
-) -> list[_Result]:
+def _gather(pool: ThreadPoolExecutor, jobs: Jobs[Result], helping: bool = False) -> list[Result]:
     futures = [pool.submit(job) for job in jobs]
     try:
         for place, job in enumerate(jobs if helping else ()):
@@ -55,7 +54,7 @@ def _gather(
             future.cancel()
 
 
-def _quietly(job: Callable[[], _Result]) -> _Result:
+def _quietly(job: Callable[[], Result]) -> Result:
     with np.errstate(over="ignore", invalid="ignore"):  # the round reports divergence
         return job()
 

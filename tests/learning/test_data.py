@@ -1,6 +1,8 @@
 import gzip
 import pickle
 import struct
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -230,6 +232,17 @@ def test_data_plug_ins(tmp_path, result, trained):
     train = read(f"{tmp_path / 'mine.py'}:load").train
     assert train.rows.shape == (trained, 3)
     assert ((train.rows[:, 0] + 0.5) / 3 % 2 == train.labels).all()
+
+
+def test_a_plug_in_that_imports_torch_late_is_seeded_too(tmp_path):
+    (tmp_path / "late.py").write_text(
+        "def load():\n    import torch\n    return torch.randn(20, 3), torch.arange(20) % 2\n"
+    )
+    code = (
+        "from windflower.learning.data.sources import plugin_fingerprint as of;"
+        "assert of('late.py:load', 'key') == of('late.py:load', 'key')"
+    )
+    subprocess.run([sys.executable, "-P", "-c", code], cwd=tmp_path, check=True)
 
 
 def test_a_device_on_its_own_files_agrees_with_the_server(tmp_path, make, train):

@@ -18,7 +18,7 @@ from windflower.learning.training.compiled import calls, machine_code
 from windflower.learning.training.compiled.block import Block
 from windflower.learning.training.compiled.dense import Dense
 from windflower.learning.training.compiled.stepper import Place
-from windflower.learning.training.trainer import WHOLE, Descent
+from windflower.learning.training.trainer import Descent
 
 EXAMPLES = int(os.environ.get("KERNEL_EXAMPLES", 12))
 examples = settings(max_examples=EXAMPLES, deadline=None, derandomize=True, database=None)
@@ -48,7 +48,7 @@ def assert_equals_torch(kernel_at, reference, weight, sample, bias, devices, bat
         return rooms[-1][FENCE:-FENCE].reshape(shape)
 
     rule, layer = Rule(Sgd(), rate=1.0), calls.Compiled(kernel_at(place), tuple(wanted.shape[1:]))
-    descent = Descent(rule, {WHOLE: rule.operands(flat, None, None)}, rule.factors(1))
+    descent = Descent(rule, rule.operands(flat, None, None), rule.factors(1))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(calls, "aligned", fenced)
         call, (form, arguments) = calls.Call(layer, x, devices), calls.step_arguments(descent)

@@ -196,7 +196,7 @@ def test_runs_trained_together_equal_runs_alone(make, model, samples):
         assert task.stacks_across_runs
         devices = np.flatnonzero(random.random(4) < 0.6)
         weights = random.normal(0, 0.01, len(task.initial_weights())).astype(np.float32)
-        jobs.append((task, 1, weights, devices, task.samples[devices] + (seed == 7)))
+        jobs.append((task, 1, weights, devices, task.samples[devices] + (seed == 7), 0, None))
     for (task, *arguments), together in zip(jobs, train_together(jobs), strict=True):
         for ours, alone in zip(together, task.train(*arguments), strict=True):
             assert all(map(np.array_equal, astuple(ours), astuple(alone)))

@@ -1,11 +1,14 @@
 """The radio against closed forms, and against receivers written out by hand."""
 
+import multiprocessing
+import sys
+
 import numpy as np
 import pytest
 from scipy import linalg, stats
 
 from windflower.core.errors import UserError
-from windflower.radio import receivers
+from windflower.radio import fading, receivers
 from windflower.radio.energy import EnergySettings
 from windflower.radio.harvest import CompoundPoisson
 from windflower.radio.network import NetworkSettings
@@ -188,6 +191,24 @@ def test_the_default_cell_has_the_urban_macro_loss_of_tr_38_901():
     network = NetworkSettings(devices=3, positions_m=[[d, 0] for d in distance_m], shadowing_db=0)
     expected_db = 13.54 + 39.08 * np.log10(distance_m) + 20 * np.log10(3.5)
     assert -10 * np.log10(lay_out(network, 0).gain[0]) == pytest.approx(expected_db, abs=0.01)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_drawing_ahead_changes_no_value_also_in_a_forked_child():
+    shapes = [(3,), (2**20,), (2**20,), (4, 2**15), (5,)]
+    wanted = np.random.default_rng(0).standard_normal(2**21 + 2**17 + 8)
+    draws = fading.drawn_ahead(np.random.default_rng(0), shapes)
+    first = [next(draws), next(draws)]  # the third is being drawn
+
+    def check():
+        assert np.array_equal(np.concatenate([each.ravel() for each in (*first, *draws)]), wanted)
+
+    if sys.platform == "linux":
+        child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+        child.start()
+        child.join(30)
+        assert child.exitcode == 0
+    check()
 
 
 def test_correlated_fading_decays_geometrically_across_blocks_too():

@@ -20,7 +20,7 @@ from windflower.learning.training.compiled.dense import Dense
 from windflower.learning.training.compiled.norm import Norm
 from windflower.learning.training.compiled.stepper import Form
 from windflower.learning.training.stack import Stack
-from windflower.learning.training.trainer import WHOLE, Descent
+from windflower.learning.training.trainer import Descent
 
 Kernel: TypeAlias = Block | Dense | Norm
 _compiling = threading.Lock()
@@ -69,7 +69,7 @@ class Call:
 
 def step_arguments(descent: Descent) -> tuple[Form, tuple[object, ...]]:
     """Which update rule a backward kernel must have in it, and what it needs for this step."""
-    (rule, _, factors), own = descent, descent.operands[WHOLE]
+    rule, own, factors = descent
     form = Form(rule.optimizer, rule.weight_decay, own.start is not None, own.offset is not None)
     numbers = (ctypes.c_float * len(factors))(*factors)
     return form, (numbers, *map(address, (*own[:3], *own.state)))

@@ -6,7 +6,7 @@ Python's lock meanwhile, so that the other cores wait.
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,17 +15,12 @@ from windflower.core.arrays import Ints, Weights
 from windflower.learning.architectures import Shape
 from windflower.learning.data.examples import Examples, Features
 from windflower.learning.training import layers
-from windflower.learning.training.compiled.calls import (
-    Call,
-    Compiled,
-    address,
-    aligned,
-    step_arguments,
-)
+from windflower.learning.training.compiled import calls
+from windflower.learning.training.compiled.calls import Call, Compiled, address, aligned
 from windflower.learning.training.compiled.stepper import Form
 from windflower.learning.training.losses import Loss
 from windflower.learning.training.stack import Program
-from windflower.learning.training.trainer import WHOLE, Descent, Job
+from windflower.learning.training.trainer import Descent, Job
 
 _mine = threading.local()
 
@@ -47,7 +42,7 @@ class Chain:
         self._weights[:] = job.start
         start = np.ascontiguousarray(job.start[None], np.float32)
         offsets = None if job.offsets is None else np.ascontiguousarray(job.offsets, np.float32)
-        self.operands = {WHOLE: job.rule.operands(self._weights, start, offsets)}
+        self.operands = job.rule.operands(self._weights, start, offsets)
         if not hasattr(_mine, "calls"):
             _mine.calls = lru_cache(2)(_Calls)  # for whole batches, and for the short last ones
 
@@ -60,19 +55,19 @@ class Chain:
         )
 
     def descend(self, index: Ints, shares: Features, descent: Descent) -> Features:
-        form, arguments = step_arguments(descent)
+        form, arguments = calls.step_arguments(descent)
         sizes = index.shape, self._examples.shape, len(self._program.dropout)
-        calls: _Calls = _mine.calls(self._layers, form, *sizes)
-        calls.inputs[:] = self._examples.features(index)
+        step: _Calls = _mine.calls(self._layers, form, *sizes)
+        step.inputs[:] = self._examples.features(index)
         if self._streams:
-            calls.masks[:] = self._program.masks(self._streams, shares)
+            step.masks[:] = self._program.masks(self._streams, shares)
         weights = address(self._weights)
-        for call in calls.forward:
+        for call in step.forward:
             call(weights)
         labels = self._examples.targets(index)
-        losses, gradient = self._loss.with_gradient(calls.scores.copy(), labels)
-        np.multiply(gradient, shares[:, None], out=calls.gradient)
-        for call in calls.backward:
+        losses, gradient = self._loss.with_gradient(step.scores.copy(), labels)
+        np.multiply(gradient, shares[:, None], out=step.gradient)
+        for call in step.backward:
             call(*arguments)
         return losses
 
@@ -118,8 +113,4 @@ class _Calls:
 
     def _dropping(self, values: Features, layer: layers.Dropout) -> Callable[..., object]:
         mask = self.masks[:, layer.draws].reshape(-1, *layer.shape)
-        return partial(_scale, values, mask)
-
-
-def _scale(values: Features, mask: Features, *_: object) -> None:
-    values *= mask
+        return lambda *_: np.multiply(values, mask, out=values)

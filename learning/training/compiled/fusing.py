@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from windflower.learning.architectures import Shape
@@ -84,11 +85,9 @@ def _is_planar(nodes: dict[int, Node], number: int) -> bool:
     layer: object = nodes[number].layer if number else None
     if isinstance(layer, layers.Plain | layers.Dropout):
         return _is_planar(nodes, nodes[number].inputs[0])
-    return (
-        layer.kernel.planar_out
-        if isinstance(layer, Compiled)
-        else not isinstance(layer, layers.Weighted)
-    )
+    if isinstance(layer, Compiled):
+        return layer.kernel.planar_out
+    return not isinstance(layer, layers.Weighted)
 
 
 def _wants_planar(nodes: dict[int, Node], chain: list[int]) -> bool:
@@ -131,11 +130,7 @@ def _keeps_channels(nodes: dict[int, Node], number: int) -> bool:
 
 def _rises(layer: Any) -> bool:
     """A negative option, such as a leaky ReLU's slope, could make it fall."""
-    options = [
-        *layer.arguments,
-        *layer.options.values(),
-        *getattr(layer.function, "__dict__", {}).values(),
-    ]
+    options = *layer.arguments, *(layer.options | getattr(layer.function, "__dict__", {})).values()
     return not any(isinstance(each, int | float) and each < 0 for each in options)
 
 
@@ -143,13 +138,8 @@ def _halves(pool: Any) -> bool:
     keys = "input", "kernel_size", "stride", "padding", "dilation", "ceil_mode"
     given = dict(zip(keys, pool.arguments, strict=False)) | pool.options
     given = vars(pool.function) if isinstance(pool.function, torch.nn.Module) else given
-    found = (
-        given["kernel_size"],
-        given.get("stride") or 2,
-        given.get("padding", 0),
-        given.get("dilation", 1),
-    )
-    return [_square(each) for each in found] == [2, 2, 0, 1] and not given.get("ceil_mode")
+    wanted = {"kernel_size": 2, "stride": 2, "padding": 0, "dilation": 1, "ceil_mode": False}
+    return all(np.all(np.equal(given.get(key) or each, each)) for key, each in wanted.items())
 
 
 def _padding(conv: Any) -> Shape | None:
@@ -160,11 +150,6 @@ def _padding(conv: Any) -> Shape | None:
     same = tuple(each // 2 for each in sizes) if all(each % 2 for each in sizes) else None
     named = {"valid": (0,) * len(sizes), "same": same}
     return named[conv.padding] if isinstance(conv.padding, str) else conv.padding
-
-
-def _square(sides: Any) -> int | None:
-    distinct = {sides} if isinstance(sides, int) else set(sides)
-    return distinct.pop() if len(distinct) == 1 else None
 
 
 def _name(node: Node) -> str:

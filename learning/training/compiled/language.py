@@ -173,9 +173,8 @@ class Code:
 
     def indices(self, value: int, lanes: int) -> Value:
         """One index in each lane, for `load_index` to read when they are stored."""
-        return self.floats(
-            lanes, f"bitcast <{lanes} x i32> splat (i32 {value}) to <{lanes} x float>"
-        )
+        whole = f"<{lanes} x i32> splat (i32 {value})"
+        return self.floats(lanes, f"bitcast {whole} to <{lanes} x float>")
 
     def zeros(self, count: int) -> Variable:
         return Variable(self.constant(0, width(count)))

@@ -66,10 +66,8 @@ class Norm(NamedTuple):
         _, batch = code.arguments("i64", 2)
         xs, _, winners, scratch, gradients, belows = code.arguments("ptr", 6)
         stepper = Stepper(code, form, place.row)
-        weights, size = (
-            stepper.select(code.index(0)),
-            (batch * (self.height * self.width)).as_float(),
-        )
+        weights, pixels = stepper.select(code.index(0)), batch * (self.height * self.width)
+        size = pixels.as_float()
         for first, n in code.tiles(self.channels, LANES):
             x, dx = xs + first, belows + first
             mean, inverse = ((scratch + first + at).load(n) for at in (0, self.channels))
@@ -84,9 +82,7 @@ class Norm(NamedTuple):
             if below:
                 scale = inverse * (weights + first + place.weight).load(n)
                 shift, slope = scale * plain / size, scale * inverse * inverse * centred / size
-                for at in code.loop(
-                    batch * (self.height * self.width * self.channels), self.channels
-                ):
+                for at in code.loop(pixels * self.channels, self.channels):
                     (dx + at).store((mean - (x + at).load(n)) * slope - shift, n)
                 for corners, to in self._windows(batch):
                     winner, above = ((each + first + to).load(n) for each in (winners, gradients))
