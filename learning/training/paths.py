@@ -120,9 +120,7 @@ def _agrees(program: Program, model: nn.Module, feed: Feed, examples: Examples) 
         replica.model.train(model.training)
         alone = job._replace(steps=[Step(own[None], np.array([4]))])
         with same_draws(feed.device), _NoDropout():
-            wanted = (
-                replica.train(alone, 4, nullcontext, np.random.default_rng(0))[0][0] - job.start
-            )
+            [wanted] = replica.train(alone, nullcontext, 4)[0] - job.start
         for at in layout.spans.values():
             if not norm(got[at] - wanted[at]) <= 1e-2 * norm(wanted[at]) + 1e-5 * norm(wanted):
                 return False
