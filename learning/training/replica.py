@@ -19,7 +19,7 @@ from windflower.learning.training.batches import Step
 from windflower.learning.training.feed import Feed
 from windflower.learning.training.trainer import Job
 
-_AHEAD_FLOATS = 2**17  # of inputs prepared at once: between two steps, each call finds a cold cache
+_AHEAD_FLOATS = 2**19  # of inputs prepared at once: between two steps, each call finds a cold cache
 
 
 class Replica:
