@@ -109,10 +109,10 @@ class Replica:
                     f"task.model: '{name}' changed in training, but not in the trial step that "
                     "decides which arrays are uploaded; write to it in every step, if only by += 0"
                 )
-        flat = torch.empty(1, self._layout.size, dtype=torch.float32)
-        for name, span in self._layout.spans.items():
-            flat[0, span].view(self._layout.shapes[name]).copy_(as_real(self._array(name)))
-        return flat.numpy()
+        flat = np.empty((1, self._layout.size), np.float32)  # in huge pages, unlike torch's
+        for name, part in self._split(flat[0]).items():
+            part.copy_(as_real(self._array(name)))
+        return flat
 
     def _differs(self, name: str, built: Any) -> bool:
         now = getattr(*self._owner(name)).numpy(force=True)
