@@ -1,12 +1,14 @@
 """Choose how a module is trained. Neither the cores nor the length of the run play a part."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from importlib.util import find_spec
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.linalg import norm
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
@@ -14,7 +16,7 @@ from windflower.learning.data.examples import Examples
 from windflower.learning.layout import Layout
 from windflower.learning.optimizers import Rule, Sgd
 from windflower.learning.training import layers, probes
-from windflower.learning.training.draws import Draws
+from windflower.learning.training.batches import Step
 from windflower.learning.training.feed import Feed
 from windflower.learning.training.global_state import same_draws
 from windflower.learning.training.graphs import UnstackableError
@@ -34,6 +36,8 @@ class Path(NamedTuple):
     stack: Callable[[Job, Sequence[np.random.Generator]], Network] | None = None
     samples_at_once: int = 256
     devices_at_once: int = 1
+    chained: bool = False
+    """Whether it trains without torch, so that any thread may do it."""
 
 
 def choose_path(
@@ -43,8 +47,7 @@ def choose_path(
     try:
         program = trace(model, layout, feed.inputs(examples, np.arange(3) % len(examples.labels)))
         path = _stacked(program, feed, examples, batch)
-        program = grouped(program, examples.shape)
-        if not trusted and not _agrees(program, model, feed, examples):
+        if not trusted and not _agrees(grouped(program, examples.shape), model, feed, examples):
             raise UnstackableError("gave other results in a stack")
     except UnstackableError as reason:
         return Path(f"The general path, one device at a time, since the model {reason}.")
@@ -79,12 +82,10 @@ def _stacked(program: Program, feed: Feed, examples: Examples, batch: int) -> Pa
         if 2 * _products(fused) < products:
             chained = Chain.fits(fused, feed.loss)
             stack = partial(Chain, fused, feed.loss, examples) if chained else on_kernels
-            share = "all" if chained else "most"
-            sentence = (
-                f"The stacked path on compiled kernels, since they cover {share} of the model."
-            )
+            share = "all of the model" if chained else "most of the model"
+            sentence = f"The stacked path on compiled kernels, since they cover {share}."
             samples = max(1, min(_STEP_PRODUCTS // products, 8 * CACHED_FLOATS // widest))
-            return Path(sentence, fused, stack, samples, devices)
+            return Path(sentence, fused, stack, samples, devices, chained)
     if too_large:
         raise UnstackableError(f"is too large to gain from a stack on torch's kernels, and {why}")
     sentence = f"The stacked path on torch's kernels, since {why}."
@@ -109,27 +110,19 @@ def _agrees(program: Program, model: nn.Module, feed: Feed, examples: Examples) 
     replica = Replica(probes.shaken(model), layout, exact, examples)
     index, rule = np.arange(8).reshape(2, 4) % len(examples.labels), Rule(Sgd(), rate=1.0)
     job = Job(0, np.arange(2), replica.weights()[0], (), rule)
-
-    def change(network: Network, index: Any) -> Any:
-        shares = np.full(index.shape, 1 / 4, np.float32)
-        network.descend(index, shares, Descent(rule, network.operands, rule.factors(1)))
-        return network.weights() - job.start
-
     try:
-        stacked = change(Stack(program, exact, examples, job), index)
+        stack, shares = Stack(program, exact, examples, job), np.full((2, 4), 1 / 4, np.float32)
+        stack.descend(index, shares, Descent(rule, stack.operands, rule.factors(1)))
     except Exception:  # whatever went wrong, the general path does not depend on it
         return False
-    for own, got in zip(index, stacked, strict=True):
-        replica.begin(job, Draws(), np.random.default_rng(0))
+    for own, got in zip(index, stack.weights() - job.start, strict=True):
+        replica.reset(job.start)
         replica.model.train(model.training)
+        alone = job._replace(steps=[Step(own[None], np.array([4]))])
         with same_draws(feed.device), _NoDropout():
-            [wanted] = change(replica, own[None])
-        rounding = 1e-5 * np.linalg.norm(wanted)
+            [wanted] = replica.train(alone, nullcontext, 4)[0] - job.start
         for at in layout.spans.values():
-            if (
-                not np.linalg.norm(got[at] - wanted[at])
-                <= 1e-2 * np.linalg.norm(wanted[at]) + rounding
-            ):
+            if not norm(got[at] - wanted[at]) <= 1e-2 * norm(wanted[at]) + 1e-5 * norm(wanted):
                 return False
     return True
 
