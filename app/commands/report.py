@@ -40,9 +40,7 @@ def report(
     ] = None,
     style: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="FILE", help="ieee, ieee-latex or a style file; may be repeated."
-        ),
+        typer.Option(metavar="FILE", help="ieee, ieee-latex or a style file; may be repeated."),
     ] = None,
 ) -> None:
     """Report on a run, or compare runs; charts also as PDF and CSV, tables as CSV and LaTeX."""
