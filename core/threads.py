@@ -20,7 +20,8 @@ def limit_accelerate() -> None:
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Threads would reorder sums, and the radio's matrices are too small to gain from them."""
-    before = [(each, each.get_num_threads()) for each in _blas("scipy.linalg" in sys.modules)]
+    libraries = _blas("scipy.linalg" in sys.modules)
+    before = [(each, count) for each in libraries if (count := each.get_num_threads()) != 1]
     for library, _ in before:  # threadpoolctl's own `limit` is too slow for every step of an Env
         library.set_num_threads(1)
     try:

@@ -1,11 +1,13 @@
 """Count the floating-point operations that torch performs."""
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from windflower.learning.architectures import Shape
@@ -19,7 +21,7 @@ def count_flops(compute: Callable[[], object]) -> int:
     depends on torch's version.
     """
     formulas = {torch.ops.aten.convolution_backward: _convolution_backward}
-    counter = FlopCounterMode(display=False, custom_mapping=formulas)
+    counter = _Counter(FlopCounterMode(custom_mapping=formulas).flop_registry)
     with (
         flag(torch.backends.mkldnn, "enabled", False),
         flag(torch.backends.cudnn, "enabled", False),
@@ -27,7 +29,29 @@ def count_flops(compute: Callable[[], object]) -> int:
         counter,
     ):
         compute()
-    return counter.get_total_flops()
+    return counter.total
+
+
+class _Counter(TorchDispatchMode):
+    """Torch's own counter imports its compiler, which takes longer than a short run's rounds."""
+
+    def __init__(self, formulas: Mapping[Any, Callable[..., int]]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._formulas, self.total = formulas, 0
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return "torch._dynamo" in sys.modules  # a compiled model must not compile this class
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        formula, kwargs = self._formulas.get(func.overloadpacket), kwargs or {}
+        if formula is None:
+            with self:  # inference mode leaves `linear` and the like whole
+                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
+        result = func(*args, **kwargs)
+        self.total += formula(*args, **kwargs, out_val=result) if formula else 0
+        return result
 
 
 def _convolution_backward(

@@ -51,6 +51,16 @@ def frozen():
     return nn.Sequential(nn.Flatten(), nn.Linear(784, 20).requires_grad_(False), nn.Linear(20, 10))
 
 
+class Inferring(nn.Sequential):
+    def __init__(self):
+        super().__init__(*frozen())
+
+    def forward(self, x):
+        with torch.inference_mode():
+            features = self[1](self[0](x))
+        return self[2](features.clone())
+
+
 class Noisy(nn.Linear):
     def __init__(self):
         super().__init__(784, 10)
@@ -92,6 +102,7 @@ def recurrent(gates):
         ("attention", 28 * (2 * 28 * 16 + 3 * (4 * 16 * 16 + 2 * 28 * 16 + 2 * 16 * 32 + 160))),
         ("depthwise", 2 * 49 * 8 * 16 + 3 * (25 * 8 * 9 + 25 * 8 * 2 * 4 + 720)),
         ("frozen", 784 * 20 + 2 * 200),
+        ("Inferring", 784 * 20 + 2 * 200),
     ],
 )
 def test_own_models_count_as_by_hand(make, plugin, name, multiply_adds):
@@ -110,6 +121,15 @@ def test_counting_disturbs_nothing(make, plugin):
     before = state()
     assert task.flops_per_sample == 4 * 7840
     assert state() == before
+
+
+def test_counting_does_not_load_torchs_compiler():
+    code = (
+        "import sys, torch; from windflower.learning.training.flops import count_flops;"
+        "assert count_flops(lambda: torch.ones(2, 3) @ torch.ones(3, 5)) == 60;"
+        "assert 'torch._dynamo' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-P", "-c", code], check=True)
 
 
 def test_a_built_in_model_is_counted_without_torch():
