@@ -24,6 +24,7 @@ def test_a_kind_of_study_runs_and_learns(run, study, preset, keys):
         preset.strip("`") or {}, changes | {"rounds": 40 if "timing.buffer=1" in keys else 4}
     )
     assert finished.summary["delivered"] and finished.summary["final_accuracy"] > 0.2
+    assert finished.rounds.test_loss.iloc[-1] < 5  # too high a learning rate still passes 20%
     assert not [note for note in finished.summary["notes"] if "no effect" in note]
 
 
