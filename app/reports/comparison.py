@@ -113,7 +113,7 @@ def _notes(gathered: Gathered) -> list[str]:
     groups, notes = gathered.groups, []
     if gathered.failures:
         failed = count(len(gathered.failures), "run")
-        notes.append(f"{failed} did not finish, and no mean holds them; see the list below.")
+        notes.append(f"{failed} did not finish; see the list below. Means use finished runs.")
     if any(group.oracle for group in groups):
         notes.append("An oracle saw the future. It gives a bound; no real station can run it.")
     if any(group.ideal for group in groups):

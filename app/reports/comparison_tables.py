@@ -1,7 +1,7 @@
 """The tables of a comparison."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,13 +12,19 @@ from windflower.reports.groups import Gathered, Group
 from windflower.reports.labels import Labels, describe, is_number, shown
 from windflower.reports.measures import Measure
 from windflower.reports.numbers import count, heading, headings
-from windflower.reports.statistics import Censored, Signs, estimate, paired_difference, paired_ratio
+from windflower.reports.statistics import (
+    Censored,
+    Estimate,
+    Signs,
+    estimate,
+    paired_difference,
+    paired_ratio,
+)
 from windflower.reports.tables import Cell, Exact, Table, text
 
-_MEANS = "Means ± half the 95% Student interval."
 _UNCORRECTED = "with no correction for making many comparisons."
 _NEVER = {
-    Censored: " Where any run misses the target: medians, and in brackets how many seeds reach it.",
+    Censored: " Costs to the target are medians, with the seeds that reach it in parentheses.",
     Signs: " Where some seeds never reach the target: how many cost less (↓) and more (↑) than the "
     "baseline's, with a sign test.",
 }
@@ -36,7 +42,7 @@ def means_table(
         for row in _differing(groups, measure, baseline)
     }
     header = ["Seeds", *(measure.label for measure in measures)]
-    caption = _MEANS + _stars(baseline)
+    caption = f"{_means(rows)}{_stars(baseline)}".strip()
     return _table(gathered, "means", "Means", caption, header, rows, starred=starred)
 
 
@@ -56,7 +62,7 @@ def pivot_table(gathered: Gathered, key: str, measure: Measure, baseline: Labels
             starred.add((list(rows).index(rest), column))
     seeds = sorted({len(group.runs) for group in groups})
     over = f"{seeds[0]} to " * (len(seeds) > 1) + count(seeds[-1], "seed")
-    caption = f"{over}. {_MEANS}{_stars(baseline)}"
+    caption = f"{over}.{_means(rows.values())}{_stars(baseline)}"
     header, name = list(map(shown, values)), f"pivot-{measure.name}"
     options: dict[str, Any] = {"starred": starred, "span": heading(key)}
     return _table(gathered, name, measure.label, caption, header, [*rows.values()], keys, **options)
@@ -94,8 +100,8 @@ def ratios_table(gathered: Gathered, measures: Sequence[Measure], baseline: Labe
         for group, other in pairs(gathered.groups, baseline)
     ]
     caption = (
-        "The mean over the baseline's mean, on the seeds that both have, ± half a first-order "
-        "95% interval."
+        "The mean divided by the baseline's mean, on the seeds that both have, ± half a "
+        "first-order 95% interval."
     )
     header, span = [measure.title for measure in measures], f"Ratio to {describe(baseline)}"
     title = f"Ratios to {describe(baseline)}"
@@ -117,7 +123,7 @@ def target_tables(
     header += ["Median rounds", "Median energy (J)", "Median time (s)"]
     caption = (
         "Up to the first evaluation at or above the target. A mean, ± half its 95% interval, needs "
-        "every run to reach it. The medians count the other runs as endless."
+        "every run to reach it. The medians count the other runs as infinite."
     )
     title = f"Cost of reaching {100 * target:g}% accuracy"
     tables = [_table(gathered, "target", title, caption, header, rows, span=title)]
@@ -153,7 +159,7 @@ def other_keys_table(gathered: Gathered) -> Table:
 
 def failures_table(gathered: Gathered) -> Table:
     rows = [[each.folder.name, each.cause] for each in gathered.failures]
-    caption = "No mean on this page holds them."
+    caption = "They are left out of all means."
     return Table("failures", "Runs that did not finish", caption, ["Run", "Cause"], rows)
 
 
@@ -190,6 +196,11 @@ def _differing(groups: list[Group], measure: Measure, baseline: Labels | None) -
         and found.excludes_zero
     }
     return {index for index, group in enumerate(groups) if id(group) in clear}
+
+
+def _means(rows: Iterable[Sequence[Cell]]) -> str:
+    found = any(isinstance(cell, Estimate) for row in rows for cell in row)
+    return " Means ± half the 95% Student interval." * found
 
 
 def _stars(baseline: Labels | None) -> str:

@@ -72,7 +72,8 @@ def write_page(page: Page, folder: Path, *, files: bool, style: Style | None = N
         html = _template().render(page=page, pictures=pictures, files=extras)
         write_atomically(path, html.encode(errors="replace"), durable=False)
     except OSError as error:
-        raise UserError(f"cannot write the report in {folder}: {error.strerror}") from None
+        cause = error.strerror or error  # matplotlib names a missing TeX font in a plain message
+        raise UserError(f"cannot write the report in {folder}: {cause}") from None
     return path
 
 

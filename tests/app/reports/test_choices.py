@@ -116,6 +116,27 @@ def test_a_pivot_marks_what_a_paired_test_finds(study, no_drawing, table, tmp_pa
     assert "^*" in (tmp_path / "report-files/pivot-energy.tex").read_text()
 
 
+def test_a_table_of_medians_does_not_speak_of_means(study, no_drawing, tmp_path):
+    choices = {"metrics": "energy,energy-to-target", "pivot": THRESHOLD, "target": 1}
+    windflower.report(study, out=tmp_path, **choices)
+    for name, expected in {
+        "pivot-energy": (True, False),
+        "pivot-energy-to-target": (False, True),
+        "means": (True, True),
+    }.items():
+        written = (tmp_path / f"report-files/{name}-float.tex").read_text()
+        assert ("Student" in written, "medians" in written) == expected
+
+
+def test_a_missing_tex_font_is_named(study, tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise FileNotFoundError("searched for a file named 'ptmr7t.tfm'")
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", fail)
+    with pytest.raises(windflower.UserError, match="ptmr7t"):
+        windflower.report(study, out=tmp_path)
+
+
 def test_cases_keep_their_names_across_sweeps(study, tmp_path):
     cases = {"Other": {"policy.scheduler": "random", "policy.per_round": 2}}
     scenario = {"extends": "usem-svm", "rounds": 8, "sweep": {"cases": cases}}
