@@ -1,7 +1,9 @@
 """The general path: any module, one device at a time, through autograd."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import compress, islice
+from functools import partial
+from itertools import islice
 from math import prod
 from typing import Any
 
@@ -14,7 +16,7 @@ from windflower.core.arrays import Floats, Weights
 from windflower.core.errors import UserError
 from windflower.learning.data.examples import Examples
 from windflower.learning.layout import Layout
-from windflower.learning.optimizers import Operands
+from windflower.learning.optimizers import Operands, Rule
 from windflower.learning.training.batches import Step
 from windflower.learning.training.feed import Feed
 from windflower.learning.training.trainer import Job
@@ -48,8 +50,7 @@ class Replica:
 
     def train(self, job: Job, around: Callable[[], Any], piece: int) -> tuple[Weights, Floats]:
         """After a `reset`. A pass takes at most `piece` samples, in the context `around()`."""
-        learnt, operands = list(self._learnt.values()), self._operands(job)
-        summed, number = 0.0, 0
+        operands, counts, summed = self._operands(job), [0] * len(self._learnt), 0.0
         for inputs, labels, batch, last in self._pieces(job.steps, piece):
             size = labels.shape[0]
             lone = self._norms if size == 1 else []
@@ -62,23 +63,35 @@ class Replica:
                 norm.train()
             summed += loss.item() * size
             if last:
-                self._step(job, operands, learnt, number := number + 1)
+                self._step(job.rule, operands, counts)
         return self.weights(), np.array([summed])
 
-    def _step(self, job: Job, operands: Operands, learnt: list[Tensor], number: int) -> None:
-        gradients = _Arrays(each.grad for each in learnt)
-        if not all(used := [each is not None for each in gradients]):
-            operands = operands.map(lambda each: _Arrays(compress(each, used)))
-            gradients = _Arrays(compress(gradients, used))
+    @torch.no_grad()
+    def _step(self, rule: Rule, operands: Operands, counts: list[int]) -> None:
+        """As in `torch.optim`, an array without a gradient sits it out, and counts no step."""
+        learnt, due = _Arrays(self._learnt.values()), defaultdict[int, list[int]](list)
+        for place, each in enumerate(learnt):
+            if each.grad is not None:
+                counts[place] += 1
+                due[counts[place]].append(place)
         if self._layout.complex:
-            gradients = _Arrays(map(as_real, gradients))
-        if gradients:
-            job.rule.apply(operands, gradients, job.rule.factors(number))
+            operands = operands._replace(weights=_Arrays(map(as_real, learnt)))
+        for number, places in due.items():
+            gradients = _Arrays(learnt[place].grad for place in places)
+            if rule.weight_decay or rule.mu or operands.offset:  # torch adds nothing to sparse ones
+                gradients = _Arrays(each.to_dense() for each in gradients)
+            if self._layout.complex:
+                gradients = _Arrays(map(as_real, gradients))
+            whole = len(places) == len(learnt)
+            own = operands if whole else operands.map(partial(_Arrays.at, places=places))
+            rule.apply(own, gradients, rule.factors(number))
         for each in learnt:
             each.grad = None
 
+    @torch.no_grad()
     def _operands(self, job: Job) -> Operands:
-        weights, offsets = _Arrays(as_real(each.detach()) for each in self._learnt.values()), None
+        """The parameters themselves, not views: a module may replace their `data`."""
+        weights, offsets = _Arrays(map(as_real, self._learnt.values())), None
         if job.offsets is not None:
             offsets, given = weights.clone(), self._split(job.offsets[0])
             torch._foreach_copy_(offsets, [given[name] for name in self._learnt])
@@ -151,6 +164,9 @@ class _Arrays(list[Any]):
 
     def clone(self) -> "_Arrays":
         return _Arrays(each.clone() for each in self)
+
+    def at(self, places: list[int]) -> "_Arrays":
+        return _Arrays(self[place] for place in places)
 
 
 def as_real(array: Tensor) -> Tensor:

@@ -139,6 +139,30 @@ class Attending(Chain):
         return self.layer(torch.stack([x, -x], 1))[:, 0]
 
 
+class Experts(Chain):
+    def __init__(self):
+        super().__init__()
+        self.odd, self.even = nn.Linear(7, 7), nn.Linear(7, 7)
+
+    def middle(self, x):
+        return self.odd(x) if len(x) % 2 else self.even(x)
+
+
+class Sparse(Chain):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(3, 7, sparse=True)
+
+    def middle(self, x):
+        return x + self.table(torch.tensor(1))
+
+
+def max_norm(self, x):
+    self.out.weight.data = torch.renorm(self.out.weight.data, 2, 0, 0.6)  # as EEGNet does
+    return x
+
+
+MaxNorm = variant(max_norm)
 Adding, Checkpointed = variant(adding_in_place), variant(checkpointed)
 Clipping = variant(lambda self, x: F.hardtanh(y := x * 1, -50, 50, inplace=True) + y)
 Branching = variant(lambda self, x: x if x.sum() > 0 else -x)
@@ -216,11 +240,13 @@ def plain_loop(task, round, device, mu, offset):
         scores = model(torch.tensor(data.features(index)).double().view(-1, *data.shape))
         scores = scores[0] if isinstance(scores, tuple) else scores
         loss = nn.functional.cross_entropy(scores, torch.tensor(data.labels[index]))
-        for name, each in learnt.items():
+        for name, each in learnt.items() if mu else ():
             loss = loss + mu / 2 * (each - torch.tensor(first[name])).square().sum()
             loss = loss + (each * torch.tensor(offset[name])).sum()
         optimiser.zero_grad()
         loss.backward()
+        for each in learnt.values():
+            each.grad = each.grad if each.grad is None else each.grad.to_dense()
         optimiser.step()
     return task.flat({name: each.numpy() for name, each in model.state_dict().items()})
 
@@ -294,6 +320,12 @@ def test_what_a_stack_would_get_wrong_takes_the_general_path(task_of, train, mod
     task = task_of(model)
     assert task.path.startswith("The general path") and reason in task.path
     assert_equals_plain_loop(task, train)
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("model", ["Experts", "Sparse", "MaxNorm"])
+def test_weights_that_rest_are_sparse_or_are_replaced_step_as_in_torch(task_of, train, model, rule):
+    assert_equals_plain_loop(task_of(model, **RULES[rule]), train)
 
 
 def test_compiled_batch_norm_equals_torchs(task_of, train, monkeypatch):
