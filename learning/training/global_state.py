@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ import torch
 from windflower.learning.data.sources import seeded_python
 
 CPU = torch.device("cpu")
+_KINDS = random.Random, np.random.Generator, np.random.RandomState, torch.Generator
 _generators = threading.RLock()
 
 
@@ -38,6 +40,18 @@ def generator_states() -> tuple[object, ...]:
     """They differ after any draw from a global generator on the CPU."""
     numpy = pickle.dumps(np.random.get_state())  # noqa: NPY002
     return random.getstate(), numpy, torch.get_rng_state().numpy().tobytes()
+
+
+def own_generators(model: torch.nn.Module) -> list[Any]:
+    return [v for each in model.modules() for v in vars(each).values() if isinstance(v, _KINDS)]
+
+
+def reseed(generator: Any, source: np.random.Generator) -> None:
+    seed = int(source.integers(2**32))
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    else:
+        (generator.manual_seed if isinstance(generator, torch.Generator) else generator.seed)(seed)
 
 
 @contextmanager

@@ -1,19 +1,15 @@
 """Capture a module's `forward` with `torch.fx`, and refuse what its graph would not show."""
 
 import operator
-import random
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, fx, nn
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
-from windflower.learning.training.global_state import generator_states
-
-_GENERATORS = random.Random, np.random.Generator, np.random.RandomState, torch.Generator
-_MODULES_OWN = set(vars(nn.Module()))
+from windflower.learning.training.copies import MODULES_OWN
+from windflower.learning.training.global_state import generator_states, own_generators
 
 
 class UnstackableError(Exception):
@@ -26,8 +22,7 @@ def graph_of(model: nn.Module) -> fx.GraphModule:
         raise UnstackableError("has hooks")
     before, root = (_attributes(model), generator_states()), nn.Sequential(model)
     graph = fx.GraphModule(root, _Tracer().trace(root))
-    own = [value for each in model.modules() for value in vars(each).values()]
-    if generator_states() != before[1] or any(isinstance(each, _GENERATORS) for each in own):
+    if generator_states() != before[1] or own_generators(model):
         raise UnstackableError("draws random numbers of its own")
     if not before[0].items() <= _attributes(model).items():
         raise UnstackableError("changes its own attributes")
@@ -91,7 +86,7 @@ def _attributes(model: nn.Module) -> dict[tuple[str, str], object]:
         (path, key): (id(value), value._version) if isinstance(value, Tensor) else repr(value)
         for path, each in model.named_modules()
         for key, value in (vars(each) | each._buffers).items()
-        if key not in _MODULES_OWN
+        if key not in MODULES_OWN
     }
 
 

@@ -75,7 +75,7 @@ class NeuralTrainer(Trainer):
             with flushing_denormals():
                 return super().train(job)
         replica, random = self._replica(), stream(self.seed, "dropout", job.round, *job.devices)
-        replica.reset(job.start)
+        replica.reset(job.start, random)
         piece = sys.maxsize if self.needs_whole_batch else self.samples_per_piece
         return replica.train(job, partial(self._draws, random), piece)
 
@@ -95,7 +95,7 @@ class NeuralTrainer(Trainer):
                 loss = self._feed.loss.each(scores, labels).mean()
             else:
                 replica, random = self._replica(), stream(self.seed, "evaluation")
-                replica.reset(weights)
+                replica.reset(weights, random)
                 with self._draws(random):
                     scores, loss = self._feed.forward(replica.model.eval(), test, index)
         return self._feed.loss.score(scores, labels), loss.item() * len(index)

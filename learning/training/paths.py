@@ -116,7 +116,7 @@ def _agrees(program: Program, model: nn.Module, feed: Feed, examples: Examples) 
     except Exception:  # whatever went wrong, the general path does not depend on it
         return False
     for own, got in zip(index, stack.weights() - job.start, strict=True):
-        replica.reset(job.start)
+        replica.reset(job.start, np.random.default_rng(0))
         replica.model.train(model.training)
         alone = job._replace(steps=[Step(own[None], np.array([4]))])
         with same_draws(feed.device), _NoDropout():

@@ -18,7 +18,9 @@ from windflower.learning.data.examples import Examples
 from windflower.learning.layout import Layout
 from windflower.learning.optimizers import Operands, Rule
 from windflower.learning.training.batches import Step
+from windflower.learning.training.copies import restorer
 from windflower.learning.training.feed import Feed
+from windflower.learning.training.global_state import own_generators, reseed
 from windflower.learning.training.trainer import Job
 
 _AHEAD_FLOATS = 2**19  # of inputs prepared at once: between two steps, each call finds a cold cache
@@ -32,15 +34,15 @@ class Replica:
         self._owners = {name: self._owner(name) for name in layout.shapes}
         self._learnt = {n: self._array(n) for n in layout.shapes if n not in layout.buffers}
         self._norms = [m for m in model.modules() if isinstance(m, _BatchNorm) and m.training]
-        self._attributes = [(vars(each), dict(vars(each))) for each in model.modules()]
+        self._restore, self._generators = restorer(model), own_generators(model)
         self._buffers = [(self._owner(name), each.clone()) for name, each in model.named_buffers()]
 
     @torch.no_grad()
-    def reset(self, weights: Weights) -> None:
-        """Back to training mode and to how it was built, with these weights."""
-        for current, original in self._attributes:
-            current.clear()
-            current.update(original)
+    def reset(self, weights: Weights, random: np.random.Generator) -> None:
+        """Back to training mode and to how it was built. `random` seeds its own generators."""
+        self._restore()
+        for generator in self._generators:
+            reseed(generator, random)
         for each in self._learnt.values():  # a job may have failed half way
             each.grad = None
         for owner, buffer in self._buffers:

@@ -7,6 +7,9 @@ import torch
 from windflower.core.errors import UserError
 
 PLUGIN = """
+import random
+
+import numpy as np
 import torch
 from torch import nn
 
@@ -51,6 +54,31 @@ class Counting(Viewing):
     def forward(self, x):
         self.calls, self.steps = self.calls + 1, self.steps + 1
         return super().forward(x) / (self.calls + self.steps)
+
+
+class Remembering(Viewing):
+    def __init__(self, sample_shape):
+        super().__init__(sample_shape)
+        self.sizes, self.tensor, self.array = [], torch.zeros(()), np.zeros(1)
+        self.register_buffer("late", None, persistent=False)
+
+    def forward(self, x):
+        self.sizes.append(len(x))
+        self.tensor += 1
+        self.array += 1
+        self.late = torch.ones(()) if self.late is None else self.late + 1
+        return super().forward(x) / (len(self.sizes) + self.tensor + self.array[0] + self.late)
+
+
+class Generating(Viewing):
+    def __init__(self, sample_shape):
+        super().__init__(sample_shape)
+        self.new, self.old = np.random.default_rng(), np.random.RandomState()
+        self.python, self.torch = random.Random(), torch.Generator()
+
+    def forward(self, x):
+        scale = self.new.random() + self.old.random() + self.python.random()
+        return super().forward(x) * (scale + torch.rand((), generator=self.torch))
 
 
 class Misfit(nn.Linear):
@@ -138,9 +166,11 @@ def test_views_frozen_and_unused_layers(make, train, plugin):
     assert changed == ["out.weight", "out.bias"]
 
 
-def test_counters_do_not_leak_from_one_device_to_the_next(make, train, plugin):
-    task = make(3, model=f"{plugin}:Counting", samples_per_device=5)
-    assert np.array_equal(train(task)[0][2], train(task, devices=[2])[0][0])
+@pytest.mark.parametrize("name", ["Counting", "Remembering", "Generating"])
+def test_no_state_leaks_from_one_device_to_the_next(make, train, plugin, name):
+    task, fresh = (make(3, model=f"{plugin}:{name}", samples_per_device=1) for _ in range(2))
+    assert np.array_equal(train(task)[0][2], train(fresh, devices=[2])[0][0])
+    assert np.array_equal(train(task)[0], train(task, 2)[0]) == (name != "Generating")
 
 
 def test_a_module_may_bring_its_loss(make, train, plugin):
