@@ -127,6 +127,7 @@ class NeuralTrainer(Trainer):
                     f"task.model: {name} does not fit samples of shape {list(train.shape)} in "
                     f"{classes} classes.\n{error}"
                 ) from error
+            model.train()  # `eval` may have merged an adapter into frozen weights
             if not any(each.requires_grad for each in model.parameters()):
                 raise UserError(f"task.model: {name} has no parameters to train")
             check_model_fits(sum(each.numel() for each in model.parameters()), train.shape)

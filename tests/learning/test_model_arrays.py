@@ -58,6 +58,22 @@ def adapter():
     return model
 
 
+class Merging(nn.Linear):  # as in loralib
+    def __init__(self):
+        super().__init__(5, 2, bias=False)
+        self.weight.requires_grad, self.merged = False, False
+        self.down, self.up = nn.Parameter(torch.randn(1, 5)), nn.Parameter(torch.zeros(2, 1))
+
+    def train(self, mode=True):
+        if mode == self.merged:
+            self.weight.data += (-1 if mode else 1) * self.up @ self.down
+        self.merged = not mode
+        return super().train(mode)
+
+    def forward(self, x):
+        return super().forward(x) + (0 if self.merged else x @ self.down.T @ self.up.T)
+
+
 def logit():
     return nn.Sequential(nn.Linear(5, 1), nn.Flatten(0))
 
@@ -103,6 +119,15 @@ def test_only_what_changes_travels(task_of, train):
     assert len(task.initial_weights()) == 2 * 8 + 1 + 16  # complex, counted, and tied once
     assert task.buffers().tolist() == [16]
     assert_one_step(task, train, torch.tensor(X).float())
+
+
+def test_an_adapter_that_merges_for_evaluation_travels_alone(task_of, train):
+    task, x = task_of("Merging", learning_rate=0.5), torch.tensor((X - X.mean(0)) / X.std(0))
+    [trained], _ = train(task)
+    assert len(trained) == 5 + 2
+    loss = functional.cross_entropy(task.module(trained)(x.float()), torch.tensor(Y))
+    assert task.evaluate(trained)[1] == pytest.approx(loss.item(), rel=1e-5)
+    assert np.array_equal(train(task)[0][0], trained)
 
 
 def test_a_device_needs_no_file_of_starting_weights_that_all_travel(make, train):
