@@ -31,10 +31,9 @@ def copied(model: nn.Module) -> nn.Module:
 
 def restorer(model: nn.Module) -> Callable[[], None]:
     """What puts back the modules' attributes, and the contents of those that change in place."""
-    holders = [each for m in model.modules() for each in (vars(m), m._buffers)]
     values = [v for m in model.modules() for key, v in vars(m).items() if key not in MODULES_OWN]
-    holders += [each for each in values if type(each) in _CONTAINERS]
-    contents: list[tuple[Any, Any]] = [(each, copy(each)) for each in holders]
+    values += [each for m in model.modules() for each in (vars(m), m._buffers)]
+    contents = [(v, copy(v)) for v in values if type(v) in _CONTAINERS]
     arrays = [(v, v.copy()) for v in values if isinstance(v, np.ndarray) and v.flags.writeable]
     tensors = [(v, v._version, v.detach().clone()) for v in values if isinstance(v, Tensor)]
 

@@ -35,7 +35,8 @@ class Replica:
         self._learnt = {n: self._array(n) for n in layout.shapes if n not in layout.buffers}
         self._norms = [m for m in model.modules() if isinstance(m, _BatchNorm) and m.training]
         self._restore, self._generators = restorer(model), own_generators(model)
-        self._buffers = [(self._owner(name), each.clone()) for name, each in model.named_buffers()]
+        buffers = model.named_buffers(remove_duplicate=False)
+        self._buffers = [(self._owner(name), each) for name, each in buffers]
 
     @torch.no_grad()
     def reset(self, weights: Weights, random: np.random.Generator) -> None:
@@ -48,8 +49,9 @@ class Replica:
             reseed(generator, random)
         for each in self._learnt.values():  # a job may have failed half way
             each.grad = None
+        fresh = {each: each.clone() for _, each in self._buffers}  # tied ones stay tied
         for owner, buffer in self._buffers:
-            setattr(*owner, buffer.clone())
+            setattr(*owner, fresh[buffer])
         for name, values in self._split(weights).items():
             as_real(self._array(name)).copy_(values)
 

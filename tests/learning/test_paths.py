@@ -126,6 +126,12 @@ def normed():
     return model
 
 
+def tied_norms():
+    first, second = nn.BatchNorm2d(2), nn.BatchNorm2d(2)
+    second.running_mean = first.running_mean
+    return nn.Sequential(first, nn.PReLU(), second, nn.Flatten(), nn.Linear(128, 3))
+
+
 def checkpointed(self, x):
     return checkpoint(F.dropout, x.cumsum(1), 0.5, self.training, use_reentrant=False)
 
@@ -222,7 +228,9 @@ def plain_loop(task, round, device, mu, offset):
     settings, data, start = task.settings, prepare(task.settings).train, task.initial_weights()
     model = builder(settings, data.shape, 3, 0)()  # not a copy, which might lose something
     model.load_state_dict(task.module(start).state_dict())
-    model.double().train()
+    for each in *model.parameters(), *model.buffers():  # `double()` would untie buffers
+        each.data = each.double() if each.is_floating_point() else each
+    model.train()
     learnt = {name: each for name, each in model.named_parameters() if each.requires_grad}
     rate = settings.learning_rate * settings.learning_rate_decay ** (round - 1)
     options = {"lr": rate, "weight_decay": settings.weight_decay}
@@ -335,8 +343,8 @@ def test_compiled_batch_norm_equals_torchs(task_of, train, monkeypatch):
     assert_equals_plain_loop(task, train, mu=0.7, spread=0.05)
 
 
-@pytest.mark.parametrize("model", ["enclosing", "signals"])
-def test_lambdas_and_batch_norm_on_one_signal_train_as_in_torch(task_of, train, model):
+@pytest.mark.parametrize("model", ["enclosing", "signals", "tied_norms"])
+def test_lambdas_and_unusual_batch_norms_train_as_in_torch(task_of, train, model):
     assert_equals_plain_loop(task_of(model), train)
 
 
