@@ -1,10 +1,12 @@
 """What goes into a module, and how its output becomes scores and a loss."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import BaseTorchFunctionMode
 
 from windflower.core.arrays import Ints
 from windflower.core.errors import UserError
@@ -53,7 +55,9 @@ class Feed:
     def through(self, model: nn.Module, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Scores and mean loss: the task's, or the module's `loss(output, labels)`."""
         if self.bf16:
-            with torch.autocast(self.device.type, torch.bfloat16):
+            # Any mode turns off the transformer's fast inference, which fails in a CPU's autocast.
+            mode: Any = nullcontext if model.training else BaseTorchFunctionMode
+            with torch.autocast(self.device.type, torch.bfloat16), mode():
                 output = model(inputs)
         else:
             output = model(inputs)

@@ -41,9 +41,9 @@ class Replica:
     @torch.no_grad()
     def reset(self, weights: Weights, random: np.random.Generator) -> None:
         """Back to training mode and to how it was built. `random` seeds its own generators."""
-        for name, each in () if self.model.training else self.model.named_parameters():
+        for name, frozen in () if self.model.training else self.model.named_parameters():
             if name in self._layout.constants:  # `eval` may have merged an adapter into it
-                each.copy_(torch.from_numpy(self._layout.constants[name]))
+                frozen.copy_(torch.from_numpy(self._layout.constants[name]))
         self._restore()
         for generator in self._generators:
             reseed(generator, random)

@@ -89,6 +89,17 @@ class Misfit(nn.Linear):
         return super().forward(x.flatten(1))
 
 
+class Padded(nn.Module):
+    def __init__(self):
+        super().__init__()
+        layer = nn.TransformerEncoderLayer(28, 2, 8, dropout=0, batch_first=True)
+        self.encoder = nn.TransformerEncoder(layer, 2)
+
+    def forward(self, x):
+        padding = (torch.arange(28) > 20).expand(len(x), 28)
+        return self.encoder(x[:, 0], src_key_padding_mask=padding)[:, 0, :10]
+
+
 def narrow():
     return nn.Sequential(nn.Flatten(), nn.Linear(784, 3))
 
@@ -171,6 +182,14 @@ def test_no_state_leaks_from_one_device_to_the_next(make, train, plugin, name):
     task, fresh = (make(3, model=f"{plugin}:{name}", samples_per_device=1) for _ in range(2))
     assert np.array_equal(train(task)[0][2], train(fresh, devices=[2])[0][0])
     assert np.array_equal(train(task)[0], train(task, 2)[0]) == (name != "Generating")
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_a_transformer_is_evaluated_in_bf16(make, plugin):
+    keys = {"model": f"{plugin}:Padded", "test_samples": 20}
+    exact, rough = make(**keys), make(precision="bf16", **keys)
+    weights = exact.initial_weights()
+    assert rough.evaluate(weights)[1] == pytest.approx(exact.evaluate(weights)[1], rel=0.02)
 
 
 def test_a_module_may_bring_its_loss(make, train, plugin):
