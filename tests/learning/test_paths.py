@@ -126,6 +126,12 @@ def normed():
     return model
 
 
+def tied_norms():
+    first, second = nn.BatchNorm2d(2), nn.BatchNorm2d(2)
+    second.running_mean = first.running_mean
+    return nn.Sequential(first, nn.PReLU(), second, nn.Flatten(), nn.Linear(128, 3))
+
+
 def checkpointed(self, x):
     return checkpoint(F.dropout, x.cumsum(1), 0.5, self.training, use_reentrant=False)
 
@@ -139,6 +145,30 @@ class Attending(Chain):
         return self.layer(torch.stack([x, -x], 1))[:, 0]
 
 
+class Experts(Chain):
+    def __init__(self):
+        super().__init__()
+        self.odd, self.even = nn.Linear(7, 7), nn.Linear(7, 7)
+
+    def middle(self, x):
+        return self.odd(x) if len(x) % 2 else self.even(x)
+
+
+class Sparse(Chain):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(3, 7, sparse=True)
+
+    def middle(self, x):
+        return x + self.table(torch.tensor(1))
+
+
+def max_norm(self, x):
+    self.out.weight.data = torch.renorm(self.out.weight.data, 2, 0, 0.6)  # as EEGNet does
+    return x
+
+
+MaxNorm = variant(max_norm)
 Adding, Checkpointed = variant(adding_in_place), variant(checkpointed)
 Clipping = variant(lambda self, x: F.hardtanh(y := x * 1, -50, 50, inplace=True) + y)
 Branching = variant(lambda self, x: x if x.sum() > 0 else -x)
@@ -198,7 +228,9 @@ def plain_loop(task, round, device, mu, offset):
     settings, data, start = task.settings, prepare(task.settings).train, task.initial_weights()
     model = builder(settings, data.shape, 3, 0)()  # not a copy, which might lose something
     model.load_state_dict(task.module(start).state_dict())
-    model.double().train()
+    for each in *model.parameters(), *model.buffers():  # `double()` would untie buffers
+        each.data = each.double() if each.is_floating_point() else each
+    model.train()
     learnt = {name: each for name, each in model.named_parameters() if each.requires_grad}
     rate = settings.learning_rate * settings.learning_rate_decay ** (round - 1)
     options = {"lr": rate, "weight_decay": settings.weight_decay}
@@ -216,11 +248,13 @@ def plain_loop(task, round, device, mu, offset):
         scores = model(torch.tensor(data.features(index)).double().view(-1, *data.shape))
         scores = scores[0] if isinstance(scores, tuple) else scores
         loss = nn.functional.cross_entropy(scores, torch.tensor(data.labels[index]))
-        for name, each in learnt.items():
+        for name, each in learnt.items() if mu else ():
             loss = loss + mu / 2 * (each - torch.tensor(first[name])).square().sum()
             loss = loss + (each * torch.tensor(offset[name])).sum()
         optimiser.zero_grad()
         loss.backward()
+        for each in learnt.values():
+            each.grad = each.grad if each.grad is None else each.grad.to_dense()
         optimiser.step()
     return task.flat({name: each.numpy() for name, each in model.state_dict().items()})
 
@@ -296,6 +330,12 @@ def test_what_a_stack_would_get_wrong_takes_the_general_path(task_of, train, mod
     assert_equals_plain_loop(task, train)
 
 
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("model", ["Experts", "Sparse", "MaxNorm"])
+def test_weights_that_rest_are_sparse_or_are_replaced_step_as_in_torch(task_of, train, model, rule):
+    assert_equals_plain_loop(task_of(model, **RULES[rule]), train)
+
+
 def test_compiled_batch_norm_equals_torchs(task_of, train, monkeypatch):
     monkeypatch.setattr(paths, "CACHED_FLOATS", 1)  # too large to share a stack
     task = task_of("normed", **RULES["momentum"])
@@ -303,8 +343,8 @@ def test_compiled_batch_norm_equals_torchs(task_of, train, monkeypatch):
     assert_equals_plain_loop(task, train, mu=0.7, spread=0.05)
 
 
-@pytest.mark.parametrize("model", ["enclosing", "signals"])
-def test_lambdas_and_batch_norm_on_one_signal_train_as_in_torch(task_of, train, model):
+@pytest.mark.parametrize("model", ["enclosing", "signals", "tied_norms"])
+def test_lambdas_and_unusual_batch_norms_train_as_in_torch(task_of, train, model):
     assert_equals_plain_loop(task_of(model), train)
 
 
