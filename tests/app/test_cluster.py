@@ -80,6 +80,7 @@ def test_a_machine_outside_the_cluster_is_told_to_join_it(tmp_path, monkeypatch)
             windflower.sweep(**options)
 
 
+@pytest.mark.filterwarnings("ignore:Tip:FutureWarning:ray")  # from this test's own `ray.init`
 def test_each_worker_gets_a_share_of_the_clusters_gpus(tmp_path):
     """The GPU is pretended, and a run passes only if Ray has given it that GPU."""
     (tmp_path / "mine.py").write_text(
