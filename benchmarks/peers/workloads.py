@@ -83,7 +83,8 @@ WORKLOADS = {
         for variant, keys in _VARIANTS.items()
         for name, each in _FIVE.items()
     },
-    "resnet-18": _own("ResNet-18", "resnet-18", "cifar10", 64, 32, 2)._replace(rounds=3),
+    "resnet-18": _own("ResNet-18", "resnet-18", "cifar10", 64, 32, 2)._replace(rounds=17),
+    "resnet-18-long": _own("ResNet-18", "resnet-18", "cifar10", 640, 32, 2),
     "untraced": _own("lenet that cannot be traced", "Branching", "cifar10", 1600, 32, 8),
     "A": Workload("A: SVM, 10 devices x 2 samples", "usem-svm", _RICH, 10, 3000, 10),
     "B": Workload("B: small CNN, 10 devices x 10 samples", "usem-cnn", _RICH, 10, 600, 10),

@@ -29,6 +29,7 @@ def weighted_mean(uploads: Iterable[Uploads], weight: Floats | Ints, parameters:
     total, weights = np.zeros(parameters, dtype=np.float32), np.float32(0)
     for some in uploads:
         counts = weight[some.devices].astype(np.float32)
-        total += counts @ some.change
+        total += np.dot(counts, some.change)  # `@` skips BLAS for a single row
         weights += counts.sum()
-    return total / weights
+    total /= weights
+    return total

@@ -40,7 +40,8 @@ class Unbiased(Aggregation):
     def combine(self, view: RoundView, uploads: Iterable[Uploads], state: State) -> Weights:
         step = np.zeros(view.fleet.parameters, dtype=np.float32)
         for some in uploads:
-            step += self.weights(view, some.devices, some.chance).astype(np.float32) @ some.change
+            weights = self.weights(view, some.devices, some.chance).astype(np.float32)
+            step += np.dot(weights, some.change)
         return step
 
     def weights(self, view: RoundView, devices: Ints, chance: Floats | None) -> Floats:
