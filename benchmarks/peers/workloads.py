@@ -104,8 +104,9 @@ WORKLOADS = {
         warm_up=3,
     ),
 }
-WITH_WORKERS = "lstm", "transformer"  # the processes start some seconds into a run
-WORKLOADS |= {n: WORKLOADS[n]._replace(warm_up=100, rounds=160) for n in WITH_WORKERS}
+# The rounds within which these models' worker processes have started.
+WITH_WORKERS = {"lstm": 100, "transformer": 100, "untraced": 40}
+WORKLOADS |= {n: WORKLOADS[n]._replace(warm_up=r, rounds=r + 60) for n, r in WITH_WORKERS.items()}
 GROUPS = {"models": list(_FIVE), "shapes": list(_SHAPES)}
 GROUPS |= {v: [f"{name}+{v}" for name in _FIVE] for v in _VARIANTS}
 
