@@ -16,7 +16,7 @@ import windflower
 from tests.manual import BLOCKS, PAGES, ROOT, Place, blocks
 
 GENERATED = {"api.md", "figures.md", "scenarios.md"}
-MAX_WORDS = 29_000
+MAX_WORDS = 28_993  # the length of the manual of 0.1.0
 COMMAND = re.compile(r"(windflower|python \S+\.py)( [^$`|&;<>*~]*)?")
 READERS_FILES = {
     "titanic.csv": "Survived,Age,Cabin\n" + 20 * "0,22,\n1,38,C85\n",
