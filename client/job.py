@@ -89,7 +89,7 @@ def _task(table: str, number: int, seed: int, own_files: str | None) -> Task:
     """`number` is the size of the fleet, or with `own_files` the device's own number."""
     settings = TaskSettings.model_validate_json(table)
     if own_files is None:
-        return Task(settings, number, seed, threads=1)
+        return Task(settings, number, seed, threads=1, deployed=True)
     return Task.on_own_files(settings, own_files, number, seed)
 
 

@@ -34,7 +34,10 @@ if TYPE_CHECKING:
 
 
 class Task:
-    """Everything that learns in one run. `threads` (default: all cores) never changes a result."""
+    """Everything that learns in one run. `threads` (default: all cores) never changes a result.
+
+    A `deployed` task trains the same way in every round, since its time and energy are measured.
+    """
 
     samples: Ints
     """Each device's number of samples. Under `split = "local"` the server's are placeholders."""
@@ -47,9 +50,15 @@ class Task:
     target_scaling: Scaling | None
     """Where targets are standardised: a prediction is `mean + deviation * output`."""
     _validation: Ints | None = None
+    _short_rounds = 0
 
     def __init__(
-        self, settings: TaskSettings, devices: int, seed: int, threads: int | None = None
+        self,
+        settings: TaskSettings,
+        devices: int,
+        seed: int,
+        threads: int | None = None,
+        deployed: bool = False,
     ) -> None:
         counts = sample_counts(settings, devices, seed)
         data = prepare(settings)
@@ -65,6 +74,8 @@ class Task:
             self._validation = len(data.test.labels) + np.arange(len(held))
             data = data._replace(test=data.test.followed_by(data.train, held))
         self._set_up(settings, data, counts, positions, seed, threads)
+        if settings.stacked and not deployed:
+            self._start_uncompiled()
 
     @classmethod
     def on_own_files(cls, settings: TaskSettings, path: str | Path, device: int, seed: int) -> Self:
@@ -102,6 +113,18 @@ class Task:
         self._largest_batch = int(self._batch_sizes.max())
         self._footprint, self._cores = Footprint(self._trainer), threads or usable_cores()
         self._all_cores = threads is None
+
+    def _start_uncompiled(self) -> None:
+        """A long run does so too, because it must begin like a short one."""
+        tests, work = len(self._test), int(self.settings.work(self.samples).sum())
+        each_round = work + tests / self.settings.evaluate_every
+        self._short_rounds = max(0, int((self._trainer.short_passes - tests) / each_round))
+        if self._short_rounds:
+            self.path += f" Until round {self._short_rounds}, torch's kernels stand in for them."
+
+    def _trainer_in(self, round: int | None) -> Trainer:
+        short = round and round <= self._short_rounds
+        return self._trainer.uncompiled() if short else self._trainer
 
     @cached_property
     def _threads(self) -> int:
@@ -154,18 +177,18 @@ class Task:
         module.load_state_dict({name: torch.tensor(v) for name, v in self.named(weights).items()})
         return module.eval()
 
-    def evaluate(self, weights: Weights) -> tuple[float, float]:
-        """Accuracy (0 to 1) and mean loss on the test samples."""
-        return self._score(weights, self._test)
+    def evaluate(self, weights: Weights, round: int | None = None) -> tuple[float, float]:
+        """Accuracy (0 to 1) and mean loss on the test samples, computed as in this round."""
+        return self._score(weights, self._test, round)
 
-    def validate(self, weights: Weights) -> tuple[float, float]:
+    def validate(self, weights: Weights, round: int | None = None) -> tuple[float, float]:
         """As `evaluate`, on the samples of `validation_share`. Without any, both are NaN."""
         if self._validation is None:
             return np.nan, np.nan
-        return self._score(weights, self._validation)
+        return self._score(weights, self._validation, round)
 
-    def _score(self, weights: Weights, index: Ints) -> tuple[float, float]:
-        trainer, count = self._trainer, len(index)
+    def _score(self, weights: Weights, index: Ints, round: int | None) -> tuple[float, float]:
+        trainer, count = self._trainer_in(round), len(index)
         size = min(max(64, trainer.samples_at_once), trainer.samples_per_piece)
         jobs = [
             partial(trainer.score, weights, index[first : first + size])
@@ -227,7 +250,8 @@ class Task:
         alone = len(devices) == 1
         self._footprint.check(int(self._batch_sizes[devices[0]]) if alone else self._largest_batch)
         job = Job(number, devices, weights, (), Rule.of(self.settings, number, float(mu)), offsets)
-        return Round(self._trainer, self._shards, self._threads, job, work, self._processes)
+        trainer = self._trainer_in(number)
+        return Round(trainer, self._shards, self._threads, job, work, self._processes)
 
 
 def train_together(jobs: Sequence[Sequence[Any]]) -> list[Iterable[Updates]]:

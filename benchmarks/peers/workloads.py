@@ -71,9 +71,9 @@ _SHAPES = {
     "conv1d": _own("1-d CNN", "signals", "mnist", 320, 16, 8),
     "lstm": _own("LSTM", "Lstm", "mnist", 320, 16, 8),
     "transformer": _own("transformer", "Transformer", "mnist", 96, 16, 8),
-    "batch-1": _own("mnist-cnn", "MnistCnn", "mnist", 100, 1, 8),
+    "batch-1": _own("mnist-cnn", "MnistCnn", "mnist", 100, 1, 8)._replace(rounds=8, warm_up=4),
     "batch-512": _own("mlp", "Mlp", "mnist", 3072, 512, 8),
-    "tiny": _own("mlp", "Mlp", "mnist", 5, 5, 200, devices=200),
+    "tiny": _own("mlp", "Mlp", "mnist", 5, 5, 200, devices=200)._replace(rounds=12, warm_up=5),
 }
 WORKLOADS = {
     **_FIVE,
@@ -87,7 +87,7 @@ WORKLOADS = {
     "resnet-18-long": _own("ResNet-18", "resnet-18", "cifar10", 640, 32, 2),
     "untraced": _own("lenet that cannot be traced", "Branching", "cifar10", 1600, 32, 8),
     "A": Workload("A: SVM, 10 devices x 2 samples", "usem-svm", _RICH, 10, 3000, 10),
-    "B": Workload("B: small CNN, 10 devices x 10 samples", "usem-cnn", _RICH, 10, 600, 10),
+    "B": Workload("B: small CNN, 10 devices x 10 samples", "usem-cnn", _RICH, 10, 600, 40),
     "D": Workload(
         "D: as B, 100 of 1,000 devices",
         "usem-cnn",

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import cast
@@ -65,6 +66,12 @@ class NeuralTrainer(Trainer):
             return self._architecture.flops_per_sample(*sizes)
         return self.run([self._count_flops], threads=1)[0]
 
+    def uncompiled(self) -> Trainer:
+        plain = copy(self)
+        plain._training = self._training.uncompiled or self._training
+        plain._testing = self._testing.uncompiled or self._testing
+        return plain
+
     def cuts(self, batch_sizes: list[int], work: Ints) -> list[slice]:
         if self._device.type != "cpu" or self.devices_at_once == 1 or not self.settings.stacked:
             return super().cuts(batch_sizes, work)
@@ -86,7 +93,7 @@ class NeuralTrainer(Trainer):
         return stack(job, [stream(self.seed, "dropout", job.round, each) for each in dropping])
 
     def score(self, weights: Weights, index: Ints) -> tuple[float, float]:
-        test, program = self.data.test, self._testing
+        test, program = self.data.test, self._testing.program
         with torch.no_grad():
             labels = self._feed.labels(test, index)
             if program and not len(program.dropout):
@@ -162,9 +169,9 @@ class NeuralTrainer(Trainer):
         if min(self.settings.batch_size or samples, samples) > self.samples_per_piece:
             self.needs_whole_batch = probes.why_batch_is_whole(model, forward)
         self._training = self._path(training=True)
-        self._testing = self._path(training=False).program if self._training.program else None
-        self.general = not self._training.program
-        if not self._testing or len(self._testing.dropout):
+        self._testing = self._path(training=False) if self._training.program else self._training
+        self.general, self.short_passes = not self._training.program, self._training.short_passes
+        if not self._testing.program or len(self._testing.program.dropout):
             self._draws = draws_of(probes.shaken(model), self._loss, self._device)
         self.path, self.devices_at_once = self._training.sentence, self._training.devices_at_once
         self.samples_at_once = min(self._training.samples_at_once, self.samples_per_piece)

@@ -27,6 +27,8 @@ from windflower.learning.training.tracing import trace
 from windflower.learning.training.trainer import CACHED_FLOATS, Descent, Job, Network
 
 _STEP_PRODUCTS = 40_000_000  # in a stack's forward pass: enough to hide a step's time in Python
+# Within both of these, compiling costs a run more time than it saves.
+_SHORT_PASSES, _SHORT_PRODUCTS = 4_000, 2_000_000_000
 
 
 class Path(NamedTuple):
@@ -38,6 +40,9 @@ class Path(NamedTuple):
     devices_at_once: int = 1
     chained: bool = False
     """Whether it trains without torch, so that any thread may do it."""
+    uncompiled: "Path | None" = None
+    """The same steps on torch's kernels, which are the quicker way to make `short_passes`."""
+    short_passes: int = 0
 
 
 def choose_path(
@@ -76,16 +81,18 @@ def _stacked(program: Program, feed: Feed, examples: Examples, batch: int) -> Pa
         why = "compiled kernels cover little of it"
         fused = grouped(fuse(program, examples.shape, batch, feed.loss, too_large), examples.shape)
         on_kernels = partial(Stack, fused, feed, examples)
+        uncompiled = Path("Torch's kernels, while the run is short.", library, stack)
+        short = min(_SHORT_PASSES, _SHORT_PRODUCTS // max(1, products))
         if has_norms(fused):
             sentence = "Stacks of one device, since compiled kernels cover the model's batch norm."
-            return Path(sentence, fused, on_kernels)
+            return Path(sentence, fused, on_kernels, uncompiled=uncompiled, short_passes=short)
         if 2 * _products(fused) < products:
             chained = Chain.fits(fused, feed.loss)
             stack = partial(Chain, fused, feed.loss, examples) if chained else on_kernels
             share = "all of the model" if chained else "most of the model"
             sentence = f"The stacked path on compiled kernels, since they cover {share}."
             samples = max(1, min(_STEP_PRODUCTS // products, 8 * CACHED_FLOATS // widest))
-            return Path(sentence, fused, stack, samples, devices, chained)
+            return Path(sentence, fused, stack, samples, devices, chained, uncompiled, short)
     if too_large:
         raise UnstackableError(f"is too large to gain from a stack on torch's kernels, and {why}")
     sentence = f"The stacked path on torch's kernels, since {why}."

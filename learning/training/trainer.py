@@ -85,6 +85,8 @@ class Trainer(ABC):
     """Whether it takes the general path."""
     stacks_across_runs = False
     """Whether a device's result is the same to the bit whoever shares its stack."""
+    short_passes = 0
+    """Up to how many sample passes it is quicker not to compile."""
 
     def __init__(self, settings: TaskSettings, data: Prepared, seed: int) -> None:
         self.settings, self.data, self.seed = settings, data, seed
@@ -112,6 +114,10 @@ class Trainer(ABC):
     @abstractmethod
     def run(self, jobs: Jobs[Result], threads: int, training: bool = False) -> list[Result]:
         """Run calls of `train`, or else of `score`."""
+
+    def uncompiled(self) -> "Trainer":
+        """This trainer without its compiled kernels."""
+        return self
 
     def cuts(self, batch_sizes: list[int], work: Ints) -> list[slice]:
         """Cut a row of devices into stacks. The number of cores plays no part."""

@@ -144,14 +144,14 @@ class Learner:
         if VALIDATION in self.reported:
             assert self.task
             self.reported[VALIDATION] = (
-                self.task.validate(self.model.result)[0] if due else math.nan
+                self.task.validate(self.model.result, round)[0] if due else math.nan
             )
             # An extra evaluation at the end must not change what a longer run's policies see.
             if not round % self._scenario.task.evaluate_every:
                 self.learnt = Learnt(self.learnt.loss, self.reported[VALIDATION])
         if self.task is None or not due:
             return math.nan, math.nan
-        accuracy, loss = self.task.evaluate(self.model.result)
+        accuracy, loss = self.task.evaluate(self.model.result, round)
         if self._knows_loss and not math.isfinite(loss):
             raise diverged(round)
         return accuracy, loss

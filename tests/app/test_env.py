@@ -117,7 +117,7 @@ def test_the_test_set_reaches_neither_agent_nor_reward(monkeypatch):
             return np.nan_to_num(result.validation_accuracy)
 
         given = []
-        monkeypatch.setattr(Task, "evaluate", lambda self, weights: scores)
+        monkeypatch.setattr(Task, "evaluate", lambda *_: scores)
         env = windflower.Env("usem-skewed", set=LEARNING, reward=reward)
         return env.reset(), [env.step(np.ones(10)) for _ in range(6)], given
 

@@ -5,6 +5,12 @@ from windflower.learning.settings import TaskSettings
 from windflower.learning.task import Task
 
 
+@pytest.fixture(autouse=True)
+def as_in_a_long_run(monkeypatch):
+    """These tasks are so small that they would never reach the compiled kernels."""
+    monkeypatch.setattr(Task, "_start_uncompiled", lambda _: None)
+
+
 @pytest.fixture
 def make():
     def make(devices=4, seed=0, threads=1, **keys):
