@@ -50,7 +50,7 @@ class Task:
     target_scaling: Scaling | None
     """Where targets are standardised: a prediction is `mean + deviation * output`."""
     _validation: Ints | None = None
-    _short_rounds = 0
+    _short_rounds = _short_test_rounds = 0
 
     def __init__(
         self,
@@ -116,15 +116,17 @@ class Task:
 
     def _start_uncompiled(self) -> None:
         """A long run does so too, because it must begin like a short one."""
-        tests, work = len(self._test), int(self.settings.work(self.samples).sum())
-        each_round = work + tests / self.settings.evaluate_every
-        self._short_rounds = max(0, int((self._trainer.short_passes - tests) / each_round))
+        trainer, work = self._trainer, int(self.settings.work(self.samples).sum())
+        # Tests have a limit of their own, so that more of them never change the training.
+        self._short_rounds = trainer.short_passes // work
+        scored = len(self._test) + (0 if self._validation is None else len(self._validation))
+        tested_until = trainer.short_tests // scored * self.settings.evaluate_every
+        self._short_test_rounds = min(trainer.short_tests // work, tested_until)
         if self._short_rounds:
-            self.path += f" Until round {self._short_rounds}, torch's kernels stand in for them."
+            self.path += f" The local engine uses torch's kernels until round {self._short_rounds}."
 
-    def _trainer_in(self, round: int | None) -> Trainer:
-        short = round and round <= self._short_rounds
-        return self._trainer.uncompiled() if short else self._trainer
+    def _trainer_in(self, round: int | None, short_rounds: int) -> Trainer:
+        return self._trainer.uncompiled() if round and round <= short_rounds else self._trainer
 
     @cached_property
     def _threads(self) -> int:
@@ -188,7 +190,7 @@ class Task:
         return self._score(weights, self._validation, round)
 
     def _score(self, weights: Weights, index: Ints, round: int | None) -> tuple[float, float]:
-        trainer, count = self._trainer_in(round), len(index)
+        trainer, count = self._trainer_in(round, self._short_test_rounds), len(index)
         size = min(max(64, trainer.samples_at_once), trainer.samples_per_piece)
         jobs = [
             partial(trainer.score, weights, index[first : first + size])
@@ -250,7 +252,7 @@ class Task:
         alone = len(devices) == 1
         self._footprint.check(int(self._batch_sizes[devices[0]]) if alone else self._largest_batch)
         job = Job(number, devices, weights, (), Rule.of(self.settings, number, float(mu)), offsets)
-        trainer = self._trainer_in(number)
+        trainer = self._trainer_in(number, self._short_rounds)
         return Round(trainer, self._shards, self._threads, job, work, self._processes)
 
 

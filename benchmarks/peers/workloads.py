@@ -87,7 +87,7 @@ WORKLOADS = {
     "resnet-18-long": _own("ResNet-18", "resnet-18", "cifar10", 640, 32, 2),
     "untraced": _own("lenet that cannot be traced", "Branching", "cifar10", 1600, 32, 8),
     "A": Workload("A: SVM, 10 devices x 2 samples", "usem-svm", _RICH, 10, 3000, 10),
-    "B": Workload("B: small CNN, 10 devices x 10 samples", "usem-cnn", _RICH, 10, 600, 40),
+    "B": Workload("B: small CNN, 10 devices x 10 samples", "usem-cnn", _RICH, 10, 600, 45),
     "D": Workload(
         "D: as B, 100 of 1,000 devices",
         "usem-cnn",

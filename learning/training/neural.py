@@ -170,7 +170,9 @@ class NeuralTrainer(Trainer):
             self.needs_whole_batch = probes.why_batch_is_whole(model, forward)
         self._training = self._path(training=True)
         self._testing = self._path(training=False) if self._training.program else self._training
-        self.general, self.short_passes = not self._training.program, self._training.short_passes
+        self.general = not self._training.program
+        self.short_passes = self._training.short_passes
+        self.short_tests = self._testing.short_passes
         if not self._testing.program or len(self._testing.program.dropout):
             self._draws = draws_of(probes.shaken(model), self._loss, self._device)
         self.path, self.devices_at_once = self._training.sentence, self._training.devices_at_once

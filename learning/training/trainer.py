@@ -85,8 +85,8 @@ class Trainer(ABC):
     """Whether it takes the general path."""
     stacks_across_runs = False
     """Whether a device's result is the same to the bit whoever shares its stack."""
-    short_passes = 0
-    """Up to how many sample passes it is quicker not to compile."""
+    short_passes = short_tests = 0
+    """Up to how many samples, trained on or tested, it is quicker not to compile."""
 
     def __init__(self, settings: TaskSettings, data: Prepared, seed: int) -> None:
         self.settings, self.data, self.seed = settings, data, seed
