@@ -7,7 +7,6 @@ It takes the names of `training.py`. Other programs disturb it less than they do
 
 import sys
 import time
-from collections import deque
 
 import numpy as np
 import torch
@@ -20,12 +19,13 @@ from windflower.learning.task import Task
 def seconds(name: str) -> list[float]:
     """Windflower's and the plain loop's: the best of three turns each."""
     problem, turns = Problem(name), []
-    task = Task(problem.settings, problem.devices, 0, threads=1)
-    optimiser, late = problem.optimiser(), problem.workload.rounds
+    task = Task(problem.settings, problem.devices, 0, threads=1, deployed=True)
+    optimiser = problem.optimiser()
     weights, devices = task.initial_weights(), np.arange(problem.workload.per_round)
     for _ in range(3):
         clock = [time.process_time()]
-        deque(task.train(late, weights, devices, task.samples[devices], problem.workload.mu), 0)
+        for _updates in task.train(1, weights, devices, task.samples[devices], problem.workload.mu):
+            pass
         clock.append(time.process_time())
         for device in devices.tolist():
             problem.train(device, optimiser)

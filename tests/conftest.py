@@ -25,6 +25,12 @@ def run(tmp_path):
 
 
 @pytest.fixture
+def as_in_a_long_run(monkeypatch):
+    """Tasks use their compiled kernels from the first round."""
+    monkeypatch.setattr("windflower.learning.task.Task._start_uncompiled", lambda _: None)
+
+
+@pytest.fixture
 def radio(run):
     """As `run`, with the radio alone."""
     return lambda changes=None, scenario="usem-svm": run(

@@ -18,7 +18,8 @@ client = ClientApp()
 
 def load(context: Context) -> tuple[Scenario, Task]:
     scenario = Scenario.model_validate_json(Path(str(context.run_config["scenario"])).read_text())
-    return scenario, Task(scenario.task, scenario.network.devices, scenario.seed, threads=1)
+    devices = scenario.network.devices
+    return scenario, Task(scenario.task, devices, scenario.seed, threads=1, deployed=True)
 
 
 @server.main()

@@ -6,9 +6,8 @@ from windflower.learning.task import Task
 
 
 @pytest.fixture(autouse=True)
-def as_in_a_long_run(monkeypatch):
+def compiled_from_the_start(as_in_a_long_run):
     """These tasks are so small that they would never reach the compiled kernels."""
-    monkeypatch.setattr(Task, "_start_uncompiled", lambda _: None)
 
 
 @pytest.fixture

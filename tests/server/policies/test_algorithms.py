@@ -75,9 +75,12 @@ def by_hand(name, task, inputs, labels, arrivals, momentum):
     return x.numpy()
 
 
+@pytest.mark.parametrize("long", [False, True])
 @pytest.mark.parametrize(("stacked", "momentum"), [(True, 0), (True, 0.5), (False, 0.5)])
 @pytest.mark.parametrize("name", ["fedavg", "fedprox", "scaffold", "fednova"])
-def test_a_run_that_loses_uploads_equals_the_loop(tmp_path, name, stacked, momentum):
+def test_a_run_that_loses_uploads_equals_the_loop(request, tmp_path, name, stacked, momentum, long):
+    if long:
+        request.getfixturevalue("as_in_a_long_run")
     rows, owner = np.random.default_rng(0).normal(size=(3, 3)), np.arange(3).repeat(SIZES)
     arrays = {"x_train": rows[owner], "y_train": owner % 2, "x_test": rows, "y_test": [0, 1, 0]}
     np.savez(tmp_path / "data.npz", owner=owner, **arrays)
