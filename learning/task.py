@@ -270,7 +270,12 @@ def _trainer(settings: TaskSettings, data: Prepared, seed: int) -> Trainer:
 
 
 def _in_worker(settings: TaskSettings, data: Prepared, seed: int, shards: Shards) -> Train:
-    return partial(train_stack, _trainer(settings, data, seed), shards)
+    trainer = _trainer(settings, data, seed)
+
+    def train(job: Job, work: Ints) -> Updates:
+        return trainer.run([partial(train_stack, trainer, shards, job, work)], 1, training=True)[0]
+
+    return train
 
 
 def _test_samples(available: int, wanted: int | None, seed: int) -> Ints:

@@ -1,17 +1,11 @@
 """Copy a module whole. `deepcopy` drops hooks on weights, and leaves lambdas with the original."""
 
-from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable
 from contextlib import suppress
-from copy import copy, deepcopy
+from copy import deepcopy
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
-import numpy as np
-from torch import Tensor, nn
-
-MODULES_OWN = set(vars(nn.Module()))
-_CONTAINERS = list, deque, set, dict, Counter, OrderedDict, defaultdict  # a subclass may be frozen
+from torch import nn
 
 
 def copied(model: nn.Module) -> nn.Module:
@@ -27,27 +21,6 @@ def copied(model: nn.Module) -> nn.Module:
         for hook in (original._backward_hooks or {}).values():
             twin.register_hook(_twin(hook, twins))  # type: ignore[no-untyped-call]
     return whole
-
-
-def restorer(model: nn.Module) -> Callable[[], None]:
-    """What puts back the modules' attributes, and the contents of those that change in place."""
-    values = [v for m in model.modules() for key, v in vars(m).items() if key not in MODULES_OWN]
-    values += [each for m in model.modules() for each in (vars(m), m._buffers)]
-    contents = [(v, copy(v)) for v in values if type(v) in _CONTAINERS]
-    arrays = [(v, v.copy()) for v in values if isinstance(v, np.ndarray) and v.flags.writeable]
-    tensors = [(v, v._version, v.detach().clone()) for v in values if isinstance(v, Tensor)]
-
-    def restore() -> None:
-        for holder, before in contents:
-            holder.clear()
-            (holder.extend if isinstance(holder, list | deque) else holder.update)(before)
-        for array, before in arrays:
-            array[...] = before
-        for tensor, version, before in tensors:
-            if tensor._version != version:
-                tensor.detach().copy_(before)
-
-    return restore
 
 
 def _twin(value: Any, twins: dict[int, Any]) -> Any:

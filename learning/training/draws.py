@@ -1,8 +1,8 @@
 """A module's random draws on the general path. Threads that use a global generator take turns."""
 
 import re
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from types import FunctionType
 from typing import Any, TypeAlias
@@ -15,8 +15,9 @@ from torch.overrides import TorchFunctionMode
 
 from windflower.learning.training.copies import copied
 from windflower.learning.training.global_state import CPU, generator_states, same_draws, seeded
+from windflower.learning.training.workers import Result
 
-Draws: TypeAlias = Callable[[np.random.Generator], AbstractContextManager[Any]]
+Around: TypeAlias = Callable[[np.random.Generator], AbstractContextManager[Any]]
 """What must surround a step, so that its draws follow a generator."""
 _DRAWING = re.compile(
     "rand|dropout|attention|lstm|gru|rnn|rrelu|gumbel|fractional|bernoulli|nomial|normal|uniform"
@@ -25,11 +26,40 @@ _DRAWING = re.compile(
 _may_draw = cache(_DRAWING.search)
 
 
-def draws_of(model: nn.Module, loss: Callable[[nn.Module], Tensor], device: torch.device) -> Draws:
-    """The fewest turns that a trial step in either mode shows to be enough."""
+class Draws:
+    """Makes every draw follow the seed, also one that only a rare batch or a late step reaches."""
+
+    def __init__(
+        self, model: nn.Module, loss: Callable[[nn.Module], Tensor], device: torch.device
+    ) -> None:
+        self._around, self._strayed = _fewest_turns(model, loss, device), False
+
+    def following(self, random: np.random.Generator) -> AbstractContextManager[Any]:
+        """The context for one step."""
+        return self._in_turn(random) if self._strayed else self._around(random)
+
+    def repeatably(self, jobs: Callable[[], Result]) -> Result:
+        """If a global generator moved on during `jobs`, do them again. From then on, take turns."""
+        before, results = generator_states(), jobs()
+        if self._strayed or generator_states() == before:
+            return results
+        self._strayed = True
+        return jobs()
+
+    @contextmanager
+    def _in_turn(self, random: np.random.Generator) -> Iterator[None]:
+        # Spawning takes nothing from `random`, so a step without a stray draw stays the same.
+        with seeded(CPU, random.spawn(1)[0]), self._around(random):
+            yield
+
+
+def _fewest_turns(
+    model: nn.Module, loss: Callable[[nn.Module], Tensor], device: torch.device
+) -> Around:
+    """What a trial step in either mode shows to be enough."""
     turn = partial(seeded, device)
 
-    def trial(around: Draws, seed: int) -> tuple[bool, list[Tensor]]:
+    def trial(around: Around, seed: int) -> tuple[bool, list[Tensor]]:
         """Whether a global generator moves on, and the gradients."""
         twin = copied(model)
         with same_draws(device):

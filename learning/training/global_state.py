@@ -42,8 +42,8 @@ def generator_states() -> tuple[object, ...]:
     return random.getstate(), numpy, torch.get_rng_state().numpy().tobytes()
 
 
-def own_generators(model: torch.nn.Module) -> list[Any]:
-    return [v for each in model.modules() for v in vars(each).values() if isinstance(v, _KINDS)]
+def generators_among(parts: list[Any]) -> list[Any]:
+    return [each for each in parts if isinstance(each, _KINDS)]
 
 
 def reseed(generator: Any, source: np.random.Generator) -> None:

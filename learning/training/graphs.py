@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
-from windflower.learning.training.copies import MODULES_OWN
-from windflower.learning.training.global_state import generator_states, own_generators
+from windflower.learning.training.global_state import generator_states, generators_among
+from windflower.learning.training.snapshot import Snapshot
 
 
 class UnstackableError(Exception):
@@ -20,11 +20,11 @@ def graph_of(model: nn.Module) -> fx.GraphModule:
     """A trace runs Python once, so it would freeze whatever that counts or draws."""
     if _global_forward_hooks or _global_forward_pre_hooks or any(map(_hooked, model.modules())):
         raise UnstackableError("has hooks")
-    before, root = (_attributes(model), generator_states()), nn.Sequential(model)
+    before, states, root = Snapshot(model), generator_states(), nn.Sequential(model)
     graph = fx.GraphModule(root, _Tracer().trace(root))
-    if generator_states() != before[1] or own_generators(model):
+    if generator_states() != states or generators_among(before.parts):
         raise UnstackableError("draws random numbers of its own")
-    if not before[0].items() <= _attributes(model).items():
+    if before.is_outdated():
         raise UnstackableError("changes its own attributes")
     return graph
 
@@ -79,15 +79,6 @@ class _Interpreter(fx.Interpreter):
                 raise UnstackableError("stops gradients with torch.no_grad")
             self._versions[n] = value._version
         return value
-
-
-def _attributes(model: nn.Module) -> dict[tuple[str, str], object]:
-    return {
-        (path, key): (id(value), value._version) if isinstance(value, Tensor) else repr(value)
-        for path, each in model.named_modules()
-        for key, value in (vars(each) | each._buffers).items()
-        if key not in MODULES_OWN
-    }
 
 
 def _hooked(module: nn.Module) -> bool:

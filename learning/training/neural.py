@@ -24,7 +24,7 @@ from windflower.learning.settings import TaskSettings
 from windflower.learning.training import probes
 from windflower.learning.training.batches import even_stacks
 from windflower.learning.training.copies import copied
-from windflower.learning.training.draws import draws_of
+from windflower.learning.training.draws import Draws
 from windflower.learning.training.feed import Feed
 from windflower.learning.training.footprint import check_model_fits, explaining_shortage
 from windflower.learning.training.global_state import flushing_denormals, same_draws, seeded
@@ -43,6 +43,9 @@ _USUAL_BATCH = 10  # where the scenario names no batch size
 
 class NeuralTrainer(Trainer):
     """Stacks devices where it can. Otherwise each thread has a copy of the module."""
+
+    _draws: Draws | None = None
+    """Only where the module's own code runs in the rounds."""
 
     def __init__(self, settings: TaskSettings, data: Prepared, seed: int) -> None:
         super().__init__(settings, data, seed)
@@ -84,7 +87,8 @@ class NeuralTrainer(Trainer):
         replica, random = self._replica(), stream(self.seed, "dropout", job.round, *job.devices)
         replica.reset(job.start, random)
         piece = sys.maxsize if self.needs_whole_batch else self.samples_per_piece
-        return replica.train(job, partial(self._draws, random), piece)
+        assert self._draws
+        return replica.train(job, partial(self._draws.following, random), piece)
 
     def network(self, job: Job) -> Network:
         program, stack = self._training.program, self._training.stack
@@ -103,7 +107,8 @@ class NeuralTrainer(Trainer):
             else:
                 replica, random = self._replica(), stream(self.seed, "evaluation")
                 replica.reset(weights, random)
-                with self._draws(random):
+                assert self._draws
+                with self._draws.following(random):
                     scores, loss = self._feed.forward(replica.model.eval(), test, index)
         return self._feed.loss.score(scores, labels), loss.item() * len(index)
 
@@ -111,7 +116,8 @@ class NeuralTrainer(Trainer):
         with plugins.blame_plugins(), explaining_shortage():
             if training and self._training.chained:
                 return run_numpy(jobs, threads)
-            return run_on(self._device, jobs, threads)
+            run = partial(run_on, self._device, jobs, threads)
+            return self._draws.repeatably(run) if self._draws else run()
 
     def _build(self) -> None:
         """Make the module, and try it on two samples before any round depends on it."""
@@ -174,7 +180,7 @@ class NeuralTrainer(Trainer):
         self.short_passes = self._training.short_passes
         self.short_tests = self._testing.short_passes
         if not self._testing.program or len(self._testing.program.dropout):
-            self._draws = draws_of(probes.shaken(model), self._loss, self._device)
+            self._draws = Draws(probes.shaken(model), self._loss, self._device)
         self.path, self.devices_at_once = self._training.sentence, self._training.devices_at_once
         self.samples_at_once = min(self._training.samples_at_once, self.samples_per_piece)
 

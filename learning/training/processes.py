@@ -14,13 +14,11 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout, suppress
-from functools import partial
 from queue import Empty, SimpleQueue
 from typing import IO, Any, TypeAlias, cast
 
 from windflower.core.memory import free_bytes
 from windflower.core.threads import one_blas_thread
-from windflower.learning.training.workers import run_torch
 from windflower.learning.updates import Updates
 
 Train: TypeAlias = Callable[..., Updates]
@@ -125,16 +123,14 @@ def serve() -> None:
                 inbox.put(pickle.load(requests))
         os._exit(0)
 
-    def work(train: Train) -> None:
+    threading.Thread(target=listen, daemon=True).start()
+    with suppress(BaseException), one_blas_thread():
+        train = inbox.get()()
         _send(True, replies)
         while arguments := inbox.get(timeout=_IDLE_S):
             with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as errors:
                 updates = train(*arguments)
             _send((updates, out.getvalue(), errors.getvalue()), replies)
-
-    threading.Thread(target=listen, daemon=True).start()
-    with suppress(BaseException), one_blas_thread():
-        run_torch([partial(work, inbox.get()())], 1)
     os._exit(1)
 
 

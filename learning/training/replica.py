@@ -18,9 +18,9 @@ from windflower.learning.data.examples import Examples
 from windflower.learning.layout import Layout
 from windflower.learning.optimizers import Operands, Rule
 from windflower.learning.training.batches import Step
-from windflower.learning.training.copies import restorer
 from windflower.learning.training.feed import Feed
-from windflower.learning.training.global_state import own_generators, reseed
+from windflower.learning.training.global_state import generators_among, reseed
+from windflower.learning.training.snapshot import Snapshot
 from windflower.learning.training.trainer import Job
 
 _AHEAD_FLOATS = 2**19  # of inputs prepared at once: between two steps, each call finds a cold cache
@@ -34,7 +34,8 @@ class Replica:
         self._owners = {name: self._owner(name) for name in layout.shapes}
         self._learnt = {n: self._array(n) for n in layout.shapes if n not in layout.buffers}
         self._norms = [m for m in model.modules() if isinstance(m, _BatchNorm) and m.training]
-        self._restore, self._generators = restorer(model), own_generators(model)
+        self._as_built = Snapshot(model)
+        self._generators = generators_among(self._as_built.parts)
         buffers = model.named_buffers(remove_duplicate=False)
         self._buffers = [(self._owner(name), each) for name, each in buffers]
 
@@ -44,7 +45,7 @@ class Replica:
         for name, frozen in () if self.model.training else self.model.named_parameters():
             if name in self._layout.constants:  # `eval` may have merged an adapter into it
                 frozen.copy_(torch.from_numpy(self._layout.constants[name]))
-        self._restore()
+        self._as_built.restore()
         for generator in self._generators:
             reseed(generator, random)
         for each in self._learnt.values():  # a job may have failed half way

@@ -7,7 +7,9 @@ import torch
 from windflower.core.errors import UserError
 
 PLUGIN = """
+import itertools
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -79,6 +81,49 @@ class Generating(Viewing):
     def forward(self, x):
         scale = self.new.random() + self.old.random() + self.python.random()
         return super().forward(x) * (scale + torch.rand((), generator=self.torch))
+
+
+class Tally:
+    __slots__ = ("calls",)
+
+
+class Log(dict):
+    pass
+
+
+class Helped(Viewing):
+    def __init__(self, sample_shape, kind):
+        super().__init__(sample_shape)
+        self.kind, self.tally, self.log = kind, Tally(), Log()
+        self.tally.calls, self.mean = 0, torch.zeros(())
+        self.helpers = ([SimpleNamespace(calls=0)], {"noise": np.random.default_rng()})
+        if kind != "generator":
+            self.helpers[1].clear()
+        if kind == "iterator":
+            self.steps = itertools.count()
+
+    def count(self):
+        match self.kind:
+            case "object":
+                self.helpers[0][0].calls += 1
+                return self.helpers[0][0].calls
+            case "slot":
+                self.tally.calls += 1
+                return self.tally.calls
+            case "subclass":
+                self.log[len(self.log)] = None
+                return len(self.log)
+            case "data":
+                return self.mean.data.add_(1).item()
+            case "growing":
+                self.mean.data = torch.zeros(self.mean.numel() + 1)
+                return len(self.mean)
+            case "iterator":
+                return next(self.steps)
+        return self.helpers[1]["noise"].random()
+
+    def forward(self, x):
+        return super().forward(x) / (1 + self.count())
 
 
 class Misfit(nn.Linear):
@@ -182,6 +227,16 @@ def test_no_state_leaks_from_one_device_to_the_next(make, train, plugin, name):
     task, fresh = (make(3, model=f"{plugin}:{name}", samples_per_device=1) for _ in range(2))
     assert np.array_equal(train(task)[0][2], train(fresh, devices=[2])[0][0])
     assert np.array_equal(train(task)[0], train(task, 2)[0]) == (name != "Generating")
+
+
+@pytest.mark.parametrize(
+    "kind", ["object", "slot", "subclass", "data", "growing", "iterator", "generator"]
+)
+def test_state_in_a_helper_is_seen_and_does_not_leak(make, train, plugin, kind):
+    keys = {"model": f"{plugin}:Helped", "model_options": {"kind": kind}, "samples_per_device": 1}
+    task, fresh = make(3, **keys), make(3, **keys)
+    assert ("random numbers" if kind == "generator" else "own attributes") in task.path
+    assert np.array_equal(train(task)[0][2], train(fresh, devices=[2])[0][0])
 
 
 @pytest.mark.filterwarnings("ignore:.*nested tensors")

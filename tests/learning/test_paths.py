@@ -180,6 +180,10 @@ NoGradient = variant(without_gradient)
 Counting = variant(counting)
 Dropping = variant(lambda self, x: F.dropout(x, 0.25, self.training))
 Drawing = variant(lambda self, x: x * np.random.uniform(0.5, 1.5) * random.uniform(0.5, 1.5))
+Rare = variant(lambda self, x: x + torch.randn(7) if len(x) == 9 else x)
+RareDropping = variant(
+    lambda self, x: F.dropout(x, 0.25, self.training) * (random.random() if len(x) == 9 else 1)
+)
 
 
 def dropping_everywhere():
@@ -357,6 +361,17 @@ def test_draws_follow_the_seed_round_and_device_alone(task_of, train, model):
     unstacked, _ = train(task_of(model, stacked=False))
     np.testing.assert_allclose(fleet, unstacked, atol=1e-6)
     assert np.array_equal(unstacked[1], train(task_of(model), devices=[1])[0][0])
+
+
+@pytest.mark.parametrize("model", ["Rare", "RareDropping"])
+def test_draws_that_no_trial_reaches_follow_the_seed_too(task_of, train, model):
+    """Only device 1 draws. The others must not notice whether it has done so yet."""
+    task, fresh = task_of(model, batch_size=9, threads=3), task_of(model, batch_size=9)
+    fleet, _ = train(task)
+    assert np.array_equal(fleet[3], train(fresh, devices=[3])[0][0])
+    assert np.array_equal(fleet[1], train(fresh, devices=[1])[0][0])
+    assert np.array_equal(fleet, train(task)[0])
+    assert not np.allclose(fleet[1], train(task, round=2)[0][1], atol=1e-5)
 
 
 @pytest.mark.parametrize("path", ["compiled", "torch's", "general"])

@@ -14,7 +14,7 @@ from windflower.learning import task as tasks
 from windflower.learning.training import processes
 
 MODEL = """
-import os, pathlib
+import os, pathlib, random
 from torch import nn
 
 SCALE = 1.0
@@ -29,6 +29,7 @@ class Net(nn.Module):
         print("step in", os.getpid())
         if pathlib.Path(__file__).with_name("broken").exists():
             raise ValueError("out of order")
+        x = x * random.random() if len(x) == 5 else x  # in no trial step
         return self.out(self.norm(self.attend(SCALE * x[:, 0]).mean(1)))
 """
 KEYS = {"dataset": "mnist-5k", "samples_per_device": 24, "batch_size": 8, "test_samples": 10}
@@ -83,6 +84,18 @@ def test_a_worker_gives_the_same_bits_and_output_and_ends_with_the_task(eager, t
     assert not worker.is_running()
     np.testing.assert_array_equal(train(task)[0], train(alone)[0])
     assert not workers_of()
+
+
+@pytest.mark.slow
+def test_a_worker_seeds_the_draws_that_no_trial_reaches(eager, train, capsys):
+    task, alone = eager(), eager(1)
+    worker = ready_worker(task, train)
+    train(task)
+    capsys.readouterr()
+    for round in 1, 2:
+        keys = {"round": round, "work": [21] * 4}
+        np.testing.assert_array_equal(train(task, **keys)[0], train(alone, **keys)[0])
+    assert f"step in {worker.pid}" in capsys.readouterr().out
 
 
 @pytest.mark.slow
