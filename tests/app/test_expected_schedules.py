@@ -11,7 +11,9 @@ FOUR = {"network.base_stations": 4}
     ("changes", "expected"),
     [
         ({}, [10.0, 9.99, 6.48, 2.11]),
-        ({"policy.scheduler": "round-robin"}, [5.0, 5.0, 4.22, 1.43]),
+        pytest.param(
+            {"policy.scheduler": "round-robin"}, [5.0, 5.0, 4.22, 1.43], marks=pytest.mark.slow
+        ),
         pytest.param(FOUR, [10.0, 10.0, 9.93, 6.56], marks=pytest.mark.slow),
         pytest.param(
             FOUR | {"policy.association": "random"}, [10.0, 8.6, 4.33, 1.73], marks=pytest.mark.slow

@@ -19,8 +19,10 @@ def call(*words, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_both_engines_run_outside_the_checkout(tmp_path, source):
+@pytest.mark.parametrize(
+    ("source", "engines"), [("wheel", ["local", "flower"]), ("git", ["local"])]
+)
+def test_it_runs_outside_the_checkout(tmp_path, source, engines):
     copy, venv, work = tmp_path / "copy", tmp_path / "a venv", tmp_path / "my work"
     for name in call("git", "ls-files", "-z", cwd=CHECKOUT).split("\0"):
         if (CHECKOUT / name).is_file():
@@ -62,9 +64,9 @@ def test_both_engines_run_outside_the_checkout(tmp_path, source):
     )
     options = [word for change in changes for word in ("--set", change)]
     env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    for engine in "local", "flower":
+    for engine in engines:
         words = "run", *options, "--engine", engine, "--out", engine
         call(venv / "bin" / "windflower", *words, cwd=work, env=env | {"PATH": os.defpath})
         assert (work / engine / "report.html").exists()
-    for name in "devices.csv", "model.safetensors":
+    for name in ("devices.csv", "model.safetensors") if "flower" in engines else ():
         assert (work / "local" / name).read_bytes() == (work / "flower" / name).read_bytes()

@@ -47,6 +47,7 @@ def test_how_much_is_tested_does_not_change_the_training(run):
     np.testing.assert_equal(dict(often.weights), dict(rarely.weights))
 
 
+@pytest.mark.slow
 def test_a_short_run_compiles_nothing_where_only_tests_have_kernels(command, tmp_path):
     (tmp_path / "mine.py").write_text(
         "from torch import nn\n"

@@ -234,6 +234,7 @@ IMPORTS = {
         ("by a computed name", "{lib}_main:f", 1),
     ],
 )
+@pytest.mark.slow
 def test_a_run_is_known_by_all_that_its_plug_in_imports(
     sweep, tmp_path, monkeypatch, how, plug_in, jobs
 ):

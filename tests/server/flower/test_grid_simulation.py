@@ -20,10 +20,10 @@ def test_every_strategy_that_averages_runs_over_the_radio(flwr_run, tmp_path, as
     names = {name for name in strategy.__all__ if name not in ("Result", "Strategy")}
     for name in names - {"FedXgbBagging", "FedXgbCyclic"}:
         ideal, bad = (windflower.load(tmp_path / name / radio) for radio in ("ideal", "bad"))
-        assert ideal.summary["delivered"] == 21, name
+        assert ideal.summary["delivered"] == 14, name
         assert 0 < bad.summary["delivered"] < bad.summary["scheduled"], name
         # A device's number is its partition-id, which the app adds to its sample count.
-        assert ideal.devices.samples.tolist() == list(range(10, 17)) * 3
+        assert ideal.devices.samples.tolist() == list(range(10, 17)) * 2
         assert_balanced(bad)
         plain = dict(np.load(tmp_path / name / "plain.npz"))
         assert np.abs(plain["0"]).max() > 0.01

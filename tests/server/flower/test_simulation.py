@@ -20,14 +20,22 @@ def alive(processes):
     return [each for each in processes if each.is_running() and each.status() != "zombie"]
 
 
-def test_both_engines_and_stock_flwr_run_agree(run, flwr_run, assert_same, tmp_path):
+def test_both_engines_agree(run, assert_same):
     local = run("usem-svm", SHORT)
     assert {"delivered", "drained"} <= set(local.devices.status)
     assert_same(run("usem-svm", SHORT, engine="flower"), local)
 
+
+@pytest.mark.slow
+def test_stock_flwr_run_agrees_on_the_default_radio(run, flwr_run, assert_same, tmp_path):
+    (scenario := tmp_path / "default-radio.toml").write_text('[task]\nmodel = "softmax"\n')
+    local = run(scenario, SHORT)
+    assert min(local.summary[key] for key in ("receive_j", "idle_j", "delivered")) > 0
+
     changes = "network.devices=4 rounds=8 task.stacked=false"
     # Flower's default is two simulated nodes, and they play all four devices.
-    output = flwr_run(CHECKOUT, "-c", f"scenario='usem-svm' set='{changes}' out='{tmp_path}/stock'")
+    config = f"scenario='{scenario}' set='{changes}' out='{tmp_path}/stock'"
+    output = flwr_run(CHECKOUT, "-c", config)
     assert (tmp_path / "stock" / "summary.json").exists(), output
     assert_same(windflower.load(tmp_path / "stock"), local)
 
@@ -36,14 +44,6 @@ def test_both_engines_and_stock_flwr_run_agree(run, flwr_run, assert_same, tmp_p
 def test_pagnn_agrees_across_engines(run, assert_same):
     changes = {"rounds": 3, "task.stacked": False}
     assert_same(run("pagnn-mnist", changes, engine="flower"), run("pagnn-mnist", changes))
-
-
-@pytest.mark.slow
-def test_the_default_radio_agrees_across_engines(run, assert_same):
-    scenario = {"task": {"model": "softmax"}}
-    local = run(scenario, SHORT)
-    assert min(local.summary[key] for key in ("receive_j", "idle_j", "delivered")) > 0
-    assert_same(run(scenario, SHORT, engine="flower"), local)
 
 
 @pytest.mark.slow

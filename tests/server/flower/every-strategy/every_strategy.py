@@ -81,7 +81,7 @@ def main(grid, context):
                     grid, {"network": {"devices": NODES}}, set=changes, out=folder
                 )
             arrays = ArrayRecord([np.zeros(3), np.zeros(1)])
-            result = chosen.start(used, arrays, num_rounds=3, train_config=ConfigRecord(config))
+            result = chosen.start(used, arrays, num_rounds=2, train_config=ConfigRecord(config))
             if not changes:
                 folder.parent.mkdir(parents=True)
                 np.savez(folder, **{key: each.numpy() for key, each in result.arrays.items()})

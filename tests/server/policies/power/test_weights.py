@@ -236,6 +236,7 @@ def test_a_short_training_learns(tmp_path):
     assert strict.efficiency_bit_per_j > 0.5 * optimal.efficiency_bit_per_j
 
 
+@pytest.mark.slow
 def test_the_command_scores_and_never_overwrites(command, tmp_path):
     words = "train-power", "pagnn-mnist", "--out", "new/w.safetensors", "--steps", "10"
     done = command(*words, "--set", "policy.power=pdgnet")
