@@ -7,11 +7,18 @@ from typing import Any
 
 from torch import nn
 
+from windflower.core.errors import UserError
+
 
 def copied(model: nn.Module) -> nn.Module:
     """A copy that trains as `model` would, and shares no weights with it."""
     twins: dict[int, Any] = {}
-    whole = deepcopy(model, twins)
+    try:
+        whole = deepcopy(model, twins)
+    except (RuntimeError, TypeError) as error:
+        raise UserError(
+            f"task.model: each core needs a copy, but deepcopy fails: {error}"
+        ) from error
     for holder in [*twins.values(), *map(vars, whole.modules())]:
         if isinstance(holder, list):
             holder[:] = [_twin(v, twins) if isinstance(v, FunctionType) else v for v in holder]

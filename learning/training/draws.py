@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import disable_saved_tensors_hooks
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -19,6 +20,7 @@ from windflower.learning.training.workers import Result
 
 Around: TypeAlias = Callable[[np.random.Generator], AbstractContextManager[Any]]
 """What must surround a step, so that its draws follow a generator."""
+_CHECKPOINT = "a checkpoint can repeat only the draws of the global generator"
 _DRAWING = re.compile(
     "rand|dropout|attention|lstm|gru|rnn|rrelu|gumbel|fractional|bernoulli|nomial|normal|uniform"
     "|poisson|exponential|geometric|cauchy|gamma|dirichlet"
@@ -34,9 +36,14 @@ class Draws:
     ) -> None:
         self._around, self._strayed = _fewest_turns(model, loss, device), False
 
-    def following(self, random: np.random.Generator) -> AbstractContextManager[Any]:
-        """The context for one step."""
-        return self._in_turn(random) if self._strayed else self._around(random)
+    def job(self, steps: Callable[[Around], Result]) -> Result:
+        """`steps` starts afresh each time, and puts what it is given around each step."""
+        try:
+            return steps(self._around_step)
+        except RuntimeError as error:
+            if _CHECKPOINT not in str(error):
+                raise
+        return steps(partial(seeded, CPU))
 
     def repeatably(self, jobs: Callable[[], Result]) -> Result:
         """If a global generator moved on during `jobs`, do them again. From then on, take turns."""
@@ -47,9 +54,12 @@ class Draws:
         return jobs()
 
     @contextmanager
-    def _in_turn(self, random: np.random.Generator) -> Iterator[None]:
+    def _around_step(self, random: np.random.Generator) -> Iterator[None]:
         # Spawning takes nothing from `random`, so a step without a stray draw stays the same.
-        with seeded(CPU, random.spawn(1)[0]), self._around(random):
+        turn = seeded(CPU, random.spawn(1)[0]) if self._strayed else nullcontext()
+        own = self._around is _OwnDraws
+        guard = disable_saved_tensors_hooks(_CHECKPOINT) if own else nullcontext()
+        with turn, guard, self._around(random):
             yield
 
 

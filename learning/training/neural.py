@@ -24,7 +24,7 @@ from windflower.learning.settings import TaskSettings
 from windflower.learning.training import probes
 from windflower.learning.training.batches import even_stacks
 from windflower.learning.training.copies import copied
-from windflower.learning.training.draws import Draws
+from windflower.learning.training.draws import Around, Draws
 from windflower.learning.training.feed import Feed
 from windflower.learning.training.footprint import check_model_fits, explaining_shortage
 from windflower.learning.training.global_state import flushing_denormals, same_draws, seeded
@@ -84,11 +84,8 @@ class NeuralTrainer(Trainer):
         if not self.general:
             with flushing_denormals():
                 return super().train(job)
-        replica, random = self._replica(), stream(self.seed, "dropout", job.round, *job.devices)
-        replica.reset(job.start, random)
-        piece = sys.maxsize if self.needs_whole_batch else self.samples_per_piece
         assert self._draws
-        return replica.train(job, partial(self._draws.following, random), piece)
+        return self._draws.job(partial(self._train_replica, job))
 
     def network(self, job: Job) -> Network:
         program, stack = self._training.program, self._training.stack
@@ -105,11 +102,8 @@ class NeuralTrainer(Trainer):
                 scores = Stack(program, self._feed, test, job).scores(index)
                 loss = self._feed.loss.each(scores, labels).mean()
             else:
-                replica, random = self._replica(), stream(self.seed, "evaluation")
-                replica.reset(weights, random)
                 assert self._draws
-                with self._draws.following(random):
-                    scores, loss = self._feed.forward(replica.model.eval(), test, index)
+                scores, loss = self._draws.job(partial(self._test_replica, weights, index))
         return self._feed.loss.score(scores, labels), loss.item() * len(index)
 
     def run(self, jobs: Jobs[Result], threads: int, training: bool = False) -> list[Result]:
@@ -118,6 +112,18 @@ class NeuralTrainer(Trainer):
                 return run_numpy(jobs, threads)
             run = partial(run_on, self._device, jobs, threads)
             return self._draws.repeatably(run) if self._draws else run()
+
+    def _train_replica(self, job: Job, around: Around) -> tuple[Weights, Floats]:
+        replica, random = self._replica(), stream(self.seed, "dropout", job.round, *job.devices)
+        replica.reset(job.start, random)
+        piece = sys.maxsize if self.needs_whole_batch else self.samples_per_piece
+        return replica.train(job, partial(around, random), piece)
+
+    def _test_replica(self, weights: Weights, index: Ints, around: Around) -> tuple[Tensor, Tensor]:
+        replica, random = self._replica(), stream(self.seed, "evaluation")
+        replica.reset(weights, random)
+        with around(random):
+            return self._feed.forward(replica.model.eval(), self.data.test, index)
 
     def _build(self) -> None:
         """Make the module, and try it on two samples before any round depends on it."""

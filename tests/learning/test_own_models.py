@@ -9,6 +9,7 @@ from windflower.core.errors import UserError
 PLUGIN = """
 import itertools
 import random
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -99,8 +100,8 @@ class Helped(Viewing):
         self.helpers = ([SimpleNamespace(calls=0)], {"noise": np.random.default_rng()})
         if kind != "generator":
             self.helpers[1].clear()
-        if kind == "iterator":
-            self.steps = itertools.count()
+        self.listed = [itertools.count()] if kind == "iterator" else bytearray(1)
+        self.view = self.mean.expand(3)
 
     def count(self):
         match self.kind:
@@ -119,7 +120,10 @@ class Helped(Viewing):
                 self.mean.data = torch.zeros(self.mean.numel() + 1)
                 return len(self.mean)
             case "iterator":
-                return next(self.steps)
+                return next(self.listed[0])
+            case "bytes":
+                self.listed[0] += 1
+                return self.listed[0]
         return self.helpers[1]["noise"].random()
 
     def forward(self, x):
@@ -143,6 +147,12 @@ class Padded(nn.Module):
     def forward(self, x):
         padding = (torch.arange(28) > 20).expand(len(x), 28)
         return self.encoder(x[:, 0], src_key_padding_mask=padding)[:, 0, :10]
+
+
+def locked(sample_shape):
+    model = Viewing(sample_shape)
+    model.lock = threading.Lock()
+    return model
 
 
 def narrow():
@@ -230,7 +240,7 @@ def test_no_state_leaks_from_one_device_to_the_next(make, train, plugin, name):
 
 
 @pytest.mark.parametrize(
-    "kind", ["object", "slot", "subclass", "data", "growing", "iterator", "generator"]
+    "kind", ["object", "slot", "subclass", "data", "growing", "iterator", "bytes", "generator"]
 )
 def test_state_in_a_helper_is_seen_and_does_not_leak(make, train, plugin, kind):
     keys = {"model": f"{plugin}:Helped", "model_options": {"kind": kind}, "samples_per_device": 1}
@@ -257,6 +267,7 @@ def test_a_module_may_bring_its_loss(make, train, plugin):
         ("Misfit", r"does not fit samples of shape \[1, 28, 28\](.|\n)*nets\.py, line \d+"),
         ("narrow", r"scores of shape \[2, 10\], not \[2, 3\]"),
         ("needy", "width"),
+        ("locked", "needs a copy.*lock"),
         ("broken", r"nets\.py, line \d+, in broken"),
         ("nn", "must be a class or function"),
     ],

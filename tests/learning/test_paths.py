@@ -16,9 +16,11 @@ from windflower.learning.training import draws, neural, paths
 from windflower.learning.training.batches import Shards
 
 PLUGIN = """
+import itertools
 import random
 
 import numpy as np
+import scipy.sparse
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -154,6 +156,38 @@ class Experts(Chain):
         return self.odd(x) if len(x) % 2 else self.even(x)
 
 
+class Cycling(Experts):
+    def __init__(self):
+        super().__init__()
+        self.turns = itertools.cycle([self.odd, self.even])
+
+    def middle(self, x):
+        return next(self.turns)(next(self.turns)(x))
+
+
+def freezing(self, x):
+    if len(x) == 1:
+        self.conv.requires_grad_(False)
+    return x
+
+
+def cluttered():
+    model = Chain()
+    model.best, model.later = torch.tensor(torch.nan).expand(3), torch.empty(2, device="meta")
+    model.links, model.graph = scipy.sparse.eye(3).todok(), torch.eye(3).to_sparse()
+    return model
+
+
+def cluttered_and_hooked():
+    model = cluttered()
+    model.register_forward_hook(lambda *_: None)
+    return model
+
+
+def checkpointed_rarely(self, x):
+    return checkpointed(self, x) if len(x) == 1 else F.dropout(x.cumsum(1), 0.5, self.training)
+
+
 class Sparse(Chain):
     def __init__(self):
         super().__init__()
@@ -168,7 +202,8 @@ def max_norm(self, x):
     return x
 
 
-MaxNorm = variant(max_norm)
+MaxNorm, Freezing = variant(max_norm), variant(freezing)
+RarelyCheckpointed = variant(checkpointed_rarely)
 Adding, Checkpointed = variant(adding_in_place), variant(checkpointed)
 Clipping = variant(lambda self, x: F.hardtanh(y := x * 1, -50, 50, inplace=True) + y)
 Branching = variant(lambda self, x: x if x.sum() > 0 else -x)
@@ -326,6 +361,9 @@ def test_a_batch_in_pieces_takes_one_step_of_the_optimiser(task_of, train, monke
         ("Unknown", "uses cumsum"),
         ("Counting", "changes its own attributes"),
         ("hooked", "has hooks"),
+        ("cluttered_and_hooked", "has hooks"),
+        ("Cycling", "changes its own attributes"),
+        ("Freezing", "cannot be traced"),
     ],
 )
 def test_what_a_stack_would_get_wrong_takes_the_general_path(task_of, train, model, reason):
@@ -338,6 +376,10 @@ def test_what_a_stack_would_get_wrong_takes_the_general_path(task_of, train, mod
 @pytest.mark.parametrize("model", ["Experts", "Sparse", "MaxNorm"])
 def test_weights_that_rest_are_sparse_or_are_replaced_step_as_in_torch(task_of, train, model, rule):
     assert_equals_plain_loop(task_of(model, **RULES[rule]), train)
+
+
+def test_attributes_that_stay_as_they_are_do_not_cost_the_stack(task_of):
+    assert "cover all" in task_of("cluttered").path
 
 
 def test_compiled_batch_norm_equals_torchs(task_of, train, monkeypatch):
@@ -422,9 +464,10 @@ def test_attention_to_nothing_gives_zeros_as_in_torch():
     torch.testing.assert_close(got, attend(x, x, x, allowed))
 
 
-def test_a_checkpoint_sees_one_dropout_mask_on_both_ways(task_of, train):
+@pytest.mark.parametrize("model", ["Checkpointed", "RarelyCheckpointed"])
+def test_a_checkpoint_sees_one_dropout_mask_on_both_ways(task_of, train, model):
     """A dropped unit adds nothing to the scores, so neither side of it may learn."""
-    task = task_of("Checkpointed", samples_per_device=1)
+    task = task_of(model, samples_per_device=1)
     start = task.initial_weights()
     task.named(start)["hidden.bias"][:] = 5  # no unit is stopped by the ReLU
     for round in range(1, 4):
