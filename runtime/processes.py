@@ -56,28 +56,32 @@ def running(
     pass_fds: Sequence[int] = (),
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Run `command` during the block. It and its descendants end with the block, or with us."""
-    with (
-        subprocess.Popen(
-            command,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            pass_fds=pass_fds,
-            start_new_session=True,
-        ) as child,
-        subprocess.Popen(
-            [sys.executable, "-I", "-S", guard.__file__, str(child.pid)],
-            stdin=subprocess.PIPE,
-            start_new_session=True,
-        ) as watcher,
-    ):
-        assert watcher.stdin is not None
+    with subprocess.Popen(
+        command,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        pass_fds=pass_fds,
+        start_new_session=True,
+    ) as child:
         try:
-            yield child
-        finally:
-            watcher.stdin.close()
-            child.wait()
+            watcher = subprocess.Popen(
+                [sys.executable, "-I", "-S", guard.__file__, str(child.pid)],
+                env=env,  # inheriting it fails with "Bad address" while a thread sets a variable
+                stdin=subprocess.PIPE,
+                start_new_session=True,
+            )
+        except BaseException:
+            os.killpg(child.pid, signal.SIGKILL)  # nothing else would end it
+            raise
+        with watcher:
+            assert watcher.stdin is not None
+            try:
+                yield child
+            finally:
+                watcher.stdin.close()
+                child.wait()
 
 
 def supervise(commands: Mapping[str, Sequence[str]], env: Mapping[str, str]) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from windflower.runtime.processes import QUIET, quiet_environment
+from windflower.runtime.processes import QUIET, quiet_environment, running
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -68,3 +68,14 @@ def test_only_one_module_reaches_into_flower():
         and node.module not in public
     }
     assert reaching == {"runtime/internals"}
+
+
+def test_a_command_ends_if_its_guard_cannot_start(monkeypatch):
+    before = set(psutil.Process().children())
+    monkeypatch.setattr(sys, "executable", "/no/python")
+    with (
+        pytest.raises(FileNotFoundError, match="/no/python"),
+        running(["sleep", "infinity"], os.environ),
+    ):
+        pass
+    assert set(psutil.Process().children()) <= before
